@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.25)
+project(semel VERSION 0.1.0 LANGUAGES CXX)
+
+option(SEMEL_GATEWAY "Build the semel program as well as the library" ${PROJECT_IS_TOP_LEVEL})
+option(SEMEL_TESTS "Build the tests, examples and benchmarks" OFF)
+option(SEMEL_WERROR "Treat warnings as errors" OFF)
+set(SEMEL_SANITIZE "" CACHE STRING "A value for -fsanitize=")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+                    -Wno-missing-field-initializers -fstack-protector-strong -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 reports overlapping copies in std::string where there are none.
+  add_compile_options(-Wno-restrict)
+endif()
+if(SEMEL_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(SEMEL_SANITIZE)
+  add_compile_options(-fsanitize=${SEMEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SEMEL_SANITIZE})
+endif()
+
+find_package(OpenSSL 3 REQUIRED)
+find_package(Threads REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8.1)
+find_package(Boost 1.81 REQUIRED COMPONENTS json)
+
+# One target a folder of src/. A folder may link only those added before it.
+function(semel_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(semel_${name} STATIC ${arg_SOURCES})
+  target_compile_features(semel_${name} PUBLIC cxx_std_20)
+  target_include_directories(semel_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(semel_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+add_subdirectory(src/base)
+add_subdirectory(src/rules)
+add_subdirectory(src/counters)
+add_library(semel::limiter ALIAS semel_counters)
+
+if(SEMEL_GATEWAY)
+  add_subdirectory(src/ledger)
+  add_subdirectory(src/http)
+  add_subdirectory(src/config)
+  add_subdirectory(src/gateway)
+  add_subdirectory(src/cli)
+endif()
+
+if(SEMEL_TESTS)
+  add_subdirectory(tests/unit)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,7 @@
+find_package(SQLite3 REQUIRED)
+
+add_executable(bench_limiter EXCLUDE_FROM_ALL limiter.cpp)
+target_link_libraries(bench_limiter PRIVATE semel::limiter)
+
+add_executable(bench_sqlite_loop EXCLUDE_FROM_ALL peers/sqlite_loop.cpp)
+target_link_libraries(bench_sqlite_loop PRIVATE SQLite::SQLite3)

@@ -1,0 +1,27 @@
+-- For wrk. Arguments: "fresh" sends a new key in each POST, "replay" goes round 1,000 keys; then a body's size.
+-- With none it sends wrk's own GET.
+
+local body, head, tail, prefix
+local sent, keys = 0, math.huge
+
+local function keyed_request()
+  sent = sent + 1
+  return head .. prefix .. (sent % keys) .. tail
+end
+
+function init(arguments)
+  if not arguments[1] then return end
+  keys = arguments[1] == "replay" and 1000 or 2 ^ 52
+  prefix = arguments[1] == "replay" and "5f0c2d7e-8a41-4b6c-9d3e-" or string.format("%x-8a41-4b6c-9d3e-", os.time())
+  local item = '{"sku":"sku-0001","quantity":2,"price":19.99}'
+  body = '{"currency":"eur","items":[' .. string.rep(item .. ",", (tonumber(arguments[2]) or 0) / #item) .. item .. "]}"
+  head = "POST /orders HTTP/1.1\r\nHost: shop\r\nX-Api-Key: bench\r\nContent-Type: application/json\r\nIdempotency-Key: "
+  tail = "\r\nContent-Length: " .. #body .. "\r\n\r\n" .. body
+  request = keyed_request
+end
+
+function done(summary)
+  local errors = summary.errors
+  io.write(string.format('RESULT {"requests":%d,"seconds":%f,"refused":%d,"failed":%d}\n', summary.requests,
+    summary.duration / 1e6, errors.status, errors.connect + errors.read + errors.write + errors.timeout))
+end

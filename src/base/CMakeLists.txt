@@ -1,0 +1,4 @@
+semel_folder(base
+  SOURCES address.cpp clock.cpp digest.cpp file.cpp json.cpp log.cpp text.cpp units.cpp
+  PUBLIC Threads::Threads
+  PRIVATE Boost::json OpenSSL::Crypto spdlog::spdlog)

@@ -1,0 +1,24 @@
+#include "base/json.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <boost/locale/utf.hpp>
+
+#include "base/text.hpp"
+
+namespace semel {
+
+std::string json_quoted(std::string_view text) {
+  return is_utf8(text) ? boost::json::serialize(boost::json::string_view(text))
+                       : boost::json::serialize(boost::json::string_view(printable(text)));
+}
+
+bool is_utf8(std::string_view text) {
+  namespace utf = boost::locale::utf;
+  for (const char* at = text.begin(); at != text.end();) {
+    const auto point = utf::utf_traits<char>::decode(at, text.end());
+    if (point == utf::illegal || point == utf::incomplete) return false;
+  }
+  return true;
+}
+
+}  // namespace semel

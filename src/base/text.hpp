@@ -1,0 +1,89 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace semel {
+
+constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c + ('a' - 'A')) : c; }
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_alphanumeric(char c) { return is_digit(c) || (lower(c) >= 'a' && lower(c) <= 'z'); }
+
+std::string lowered(std::string_view text);
+
+constexpr bool iequals(std::string_view a, std::string_view b) { return std::ranges::equal(a, b, {}, lower, lower); }
+constexpr bool istarts_with(std::string_view text, std::string_view prefix) {
+  return iequals(text.substr(0, prefix.size()), prefix);
+}
+constexpr bool icontains(std::string_view text, std::string_view part) {
+  return !std::ranges::search(text, part, {}, lower, lower).empty();
+}
+
+/// Without the spaces and tabs at either end.
+std::string_view trim(std::string_view text);
+
+/// Returns what stands before the first `separator`, and leaves in `rest` what follows it.
+std::string_view cut(std::string_view& rest, char separator);
+
+/// The whole of `text` as a decimal number.
+std::optional<std::int64_t> to_integer(std::string_view text);
+
+/// A `%` that starts no escape stays as it is, as in the servers behind us.
+std::string percent_decoded(std::string_view text);
+/// The same, with `+` for a space.
+std::string form_decoded(std::string_view text);
+
+/// Safe for a log or a terminal: control characters and bytes outside ASCII become `\xNN`.
+std::string printable(std::string_view text);
+
+std::string to_hex(std::string_view bytes);
+std::optional<std::string> from_hex(std::string_view text);
+
+namespace detail {
+
+class Digits {
+ public:
+  explicit Digits(std::int64_t number)
+      : size_(std::to_chars(digits_.begin(), digits_.end(), number).ptr - digits_.begin()) {}
+  const char* data() const { return digits_.data(); }
+  std::size_t size() const { return size_; }
+
+ private:
+  std::array<char, 20> digits_;
+  std::size_t size_;
+};
+
+inline std::string_view piece(std::string_view text) { return text; }
+inline Digits piece(std::integral auto number) { return Digits(static_cast<std::int64_t>(number)); }
+void piece(char) = delete;
+
+/// Makes `out` longer, and returns where the new part starts.
+char* extend(std::string& out, std::size_t by);
+
+void append_pieces(std::string& out, const auto&... pieces) {
+  char* end = extend(out, (pieces.size() + ...));
+  ((end = std::copy_n(pieces.data(), pieces.size(), end)), ...);
+}
+
+}  // namespace detail
+
+/// Appends strings and integers, growing `out` once.
+void append(std::string& out, const auto&... parts) { detail::append_pieces(out, detail::piece(parts)...); }
+
+std::string concat(const auto&... parts) {
+  std::string out;
+  append(out, parts...);
+  return out;
+}
+
+/// Appends `text` behind its length, so that no two sequences of parts give the same bytes.
+inline void append_delimited(std::string& out, std::string_view text) { append(out, text.size(), ":", text); }
+
+}  // namespace semel

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "semel/clock.hpp"
+#include "semel/result.hpp"
+
+namespace semel {
+
+/// A whole number as people type it: "5000", "5,000" or "5_000".
+std::optional<std::int64_t> parse_count(std::string_view text);
+
+/// "200ms", "1.5 s", "24 Hours"; up to ten years.
+Result<Duration> parse_duration(std::string_view text);
+
+/// "512KB", "10 MiB". Both spellings count in powers of 1,024.
+Result<std::int64_t> parse_size(std::string_view text);
+
+/// In the largest unit that gives a whole number: "90s", "2min".
+std::string format_duration(Duration duration);
+
+/// RFC 3339, in UTC, to the millisecond.
+std::string format_time(Time time);
+
+inline std::int64_t ceil_seconds(Duration duration) {
+  return std::chrono::ceil<std::chrono::seconds>(duration).count();
+}
+
+}  // namespace semel

@@ -1,0 +1,5 @@
+find_package(CLI11 2.1 REQUIRED)
+add_executable(semel commands.cpp keys.cpp main.cpp serve.cpp)
+target_include_directories(semel PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(semel PRIVATE SEMEL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(semel PRIVATE semel_gateway Boost::json CLI11::CLI11)

@@ -1,0 +1,79 @@
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "gateway/server.hpp"
+
+namespace semel::cli {
+namespace {
+
+/// Threads inherit the mask, so with this done first, signals reach only the thread that asks for them.
+sigset_t take_over_signals() {
+  // A write that fails is handled where it is made, and must not end the process.
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  (void)std::signal(SIGXFSZ, SIG_IGN);
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int each : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&signals, each);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+void allow_all_descriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void log_warnings(const gateway::Server& server) {
+  for (const auto& warning : server.settings().warnings) log::warn(warning);
+}
+
+void reload(gateway::Server& server, const config::Flags& flags) {
+  auto settings = config::load(flags);
+  const auto reloaded = settings ? server.reload(std::move(*settings)) : settings.error();
+  if (!reloaded) return log::error("reload failed, and the old settings go on: " + reloaded.error().message);
+  log_warnings(server);
+  log::info("reloaded");
+}
+
+void drain(gateway::Server& server, const sigset_t& signals) {
+  server.drain();
+  log::info("draining");
+  const Time deadline = steady_clock().now() + server.settings().drain_timeout;
+  const timespec pause{0, 10'000'000};
+  while (!server.drained()) {
+    const int signal = sigtimedwait(&signals, nullptr, &pause);
+    if (signal == SIGINT || signal == SIGTERM || steady_clock().now() >= deadline) {
+      return log::warn("cutting short the requests that are still running");
+    }
+  }
+}
+
+}  // namespace
+
+Result<> serve(const config::Flags& flags) {
+  const auto signals = take_over_signals();
+  allow_all_descriptors();
+  auto settings = config::load(flags);
+  if (!settings) return settings.error();
+  auto store = open_key_store(settings->ledger);
+  if (!store) return store.error();
+  ledger::KeyLedger ledger(std::move(*store), steady_clock());
+  const auto started = gateway::Server::start(std::move(*settings), ledger);
+  if (!started) return started.error();
+
+  auto& server = **started;
+  log_warnings(server);
+  log::info(concat("listening on ", server.settings().tls ? "https://" : "http://", server.address().text(),
+                   " with the ledger ", server.settings().ledger.sqlite_path));
+  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload(server, flags);
+  drain(server, signals);
+  return {};
+}
+
+}  // namespace semel::cli

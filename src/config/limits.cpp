@@ -1,0 +1,75 @@
+#include "base/text.hpp"
+#include "config/sections.hpp"
+#include "http/head.hpp"
+
+namespace semel::config {
+namespace {
+
+KeyPart read_key_part(const Value& item) {
+  const auto text = item.text();
+  auto name = trim(text);
+  const auto kind = lowered(trim(cut(name, ':')));
+  name = trim(name);
+  if (kind == "header" && http::is_field_name(name)) return {KeyPart::Kind::header, std::string(name)};
+  if (kind == "param" && !name.empty()) return {KeyPart::Kind::param, std::string(name)};
+  return {static_cast<KeyPart::Kind>(item.choice({"caller", "route", "ip", "tenant", "header:NAME", "param:NAME"}))};
+}
+
+/// A rate, or for a concurrent limit a number of slots.
+Limit read_amount(const Value& amount, Algorithm algorithm, const Value& burst) {
+  if (algorithm == Algorithm::concurrent) return Limit::concurrent(amount.integer(0, Limit::max_quota));
+  auto limit = amount.checked(Limit::parse(amount.text(), algorithm));
+  if (burst) {
+    limit.burst = burst.integer(1, Limit::max_quota);
+    burst.checked(limit.validate());
+  }
+  return limit;
+}
+
+LimitSettings read_limit(const std::string& name, const Value& section) {
+  // The name goes into headers and JSON as it is.
+  const auto plain = [](char c) { return is_alphanumeric(c) || c == '_' || c == '-' || c == '.'; };
+  if (name.empty() || name.size() > 64 || !std::ranges::all_of(name, plain)) {
+    section.fail("a limit's name is 1 to 64 letters, digits, '_', '-' or '.'");
+  }
+  if (!section.is_table()) section.fail("a limit is a section with a name, such as [limit.everyone]");
+  section.allow_only({"rate", "concurrent", "algorithm", "burst", "by", "overrides", "max_wait", "shadow",
+                      "on_store_failure", "max_memory"});
+  const auto rate = section["rate"];
+  const auto slots = section["concurrent"];
+  const auto burst = section["burst"];
+  if (static_cast<bool>(rate) == static_cast<bool>(slots))
+    section.fail(R"(needs either rate = "100/min" or concurrent = 8)");
+  if (slots && (section["algorithm"] || burst)) section.fail("a concurrent limit has no algorithm and no burst");
+  auto algorithm = slots ? Algorithm::concurrent : Algorithm::sliding;
+  if (const auto v = section["algorithm"]) algorithm = static_cast<Algorithm>(v.choice({"sliding", "fixed", "gcra"}));
+
+  LimitSettings limit{.name = name, .limit = read_amount(slots ? slots : rate, algorithm, burst)};
+  for (const auto& [who, entry] : section["overrides"].members()) {
+    if (entry.is_table() && rate) {
+      entry.allow_only({"rate", "burst"});
+      if (!entry["rate"]) entry.fail("needs a rate");
+      limit.overrides[who] = read_amount(entry["rate"], algorithm, entry["burst"]);
+    } else {
+      limit.overrides[who] = read_amount(entry, algorithm, burst);
+    }
+  }
+  if (const auto by = section["by"]) {
+    limit.by.clear();
+    for (const auto& item : by.list()) limit.by.push_back(read_key_part(item));
+  }
+  if (const auto v = section["max_wait"]) limit.max_wait = v.duration({});
+  if (const auto v = section["shadow"]) limit.shadow = v.flag();
+  if (const auto v = section["max_memory"]) limit.max_memory = v.size(1 << 10, std::int64_t{1} << 40);
+  // Counters in memory cannot fail, so every choice behaves alike.
+  if (const auto v = section["on_store_failure"]) v.choice({"local", "allow", "deny"});
+  return limit;
+}
+
+}  // namespace
+
+void read_limits(const Value& section, Settings& settings) {
+  for (const auto& [name, entry] : section.members()) settings.limits.push_back(read_limit(name, entry));
+}
+
+}  // namespace semel::config

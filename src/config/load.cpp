@@ -1,0 +1,163 @@
+#include "config/load.hpp"
+
+#include <toml++/toml.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/file.hpp"
+#include "base/text.hpp"
+#include "config/sections.hpp"
+
+namespace semel::config {
+namespace {
+
+constexpr std::size_t max_file_bytes = std::size_t{16} << 20;
+
+toml::table parse_file(const std::string& path) {
+  const auto text = read_file(path, max_file_bytes);
+  if (!text) throw Invalid(text.error().message);
+  try {
+    return toml::parse(*text, path);
+  } catch (const toml::parse_error& error) {
+    const auto cause = error.description();
+    std::string_view hint;
+    if (icontains(cause, "utf-8") || cause.find("\\u0000") != std::string_view::npos) hint = "; save the file as UTF-8";
+    if (icontains(cause, "escape sequence")) hint = "; put text with backslashes in 'single quotes'";
+    if (icontains(cause, "\\u201")) hint = "; use straight quotes, not curly ones";
+    throw Invalid(concat(path, ":", error.source().begin.line, ": ", printable(cause), hint));
+  }
+}
+
+void add_limit_flags(const Flags& flags, toml::table& root) {
+  if (auto* lone = root.get_as<std::string>("limits")) root.insert_or_assign("limits", toml::array{lone->get()});
+  auto* sections = root.emplace<toml::table>("limit").first->second.as_table();
+  auto* names = root.emplace<toml::array>("limits").first->second.as_array();
+  if (sections == nullptr || names == nullptr) return;
+  int number = 1;
+  for (const auto& rate : flags.limits) {
+    std::string name = "default";
+    while (sections->contains(name)) name = concat("default-", ++number);
+    if (const auto limit = Limit::parse(rate); !limit) throw Invalid("--limit: " + limit.error().message);
+    sections->insert(name, toml::table{{"rate", rate}});
+    names->push_back(name);
+  }
+}
+
+/// Flags become settings of the file, so that one piece of code checks both.
+toml::table read_document(const Flags& flags) {
+  auto root = flags.config ? parse_file(*flags.config) : toml::table();
+  if (flags.upstream) root.insert_or_assign("upstream", *flags.upstream);
+  if (flags.listen) root.insert_or_assign("listen", *flags.listen);
+  if (flags.ledger) root.insert_or_assign("ledger", *flags.ledger);
+  if (!flags.trusted_proxies.empty()) {
+    toml::array networks;
+    for (const auto& network : flags.trusted_proxies) networks.push_back(network);
+    root.insert_or_assign("trusted_proxies", std::move(networks));
+  }
+  if (!flags.limits.empty()) add_limit_flags(flags, root);
+  return root;
+}
+
+LedgerSettings read_ledger(const Value& root, const Flags& flags) {
+  LedgerSettings ledger;
+  if (const auto v = root["migrate"]) ledger.migrate = v.flag();
+  const auto value = root["ledger"];
+  if (!value) {
+    if (std::getenv("KUBERNETES_SERVICE_HOST") != nullptr) {
+      value.fail(R"(has to be named under Kubernetes, where the default file would vanish with the pod; )"
+                 R"(put it on a volume, as in "sqlite:/data/semel.db")");
+    }
+    ledger.sqlite_path = std::filesystem::path(flags.config.value_or("")).parent_path() / "semel.db";
+    return ledger;
+  }
+  const auto text = value.text();
+  auto path = trim(text);
+  if (istarts_with(path, "postgres")) value.fail("this version has no PostgreSQL ledger");
+  if (!iequals(cut(path, ':'), "sqlite") || path.empty())
+    value.fail(R"(must be "sqlite:" and a path, as in "sqlite:semel.db")");
+  if (path == ":memory:") value.fail("must be a file, or a restart would forget every key");
+  if (path.starts_with("//")) path.remove_prefix(2);
+  ledger.sqlite_path = value.beside_file(std::string(path));
+  return ledger;
+}
+
+std::string read_origin(const Value& item) {
+  if (item.text() == "*") return "*";
+  const auto url = item.url();
+  if (url.target.size() > 1) item.fail(R"(an origin has no path, as in "https://shop.example")");
+  return lowered(concat(url.tls ? "https://" : "http://", url.authority));
+}
+
+void read_server(const Value& root, Settings& settings) {
+  if (const auto v = root["listen"]) settings.listen = v.checked(HostPort::parse(v.text()));
+  if (const auto tls = root["tls"]) {
+    tls.allow_only({"certificate", "key"});
+    if (!tls["certificate"] || !tls["key"]) tls.fail("needs a certificate and a key");
+    settings.tls = {tls["certificate"].path(), tls["key"].path()};
+  }
+  if (const auto v = root["threads"]) settings.threads = static_cast<int>(v.integer(1, 256));
+  if (const auto v = root["counters"]; v && !iequals(v.text(), "memory")) v.fail(R"(this version has only "memory")");
+  settings.trusted_proxies = root["trusted_proxies"].networks();
+  for (const auto& item : root["cors_origins"].list()) settings.cors_origins.push_back(read_origin(item));
+  if (const auto v = root["access_log"]) settings.access_log = v.text() == "stdout" ? "stdout" : v.path();
+  if (const auto v = root["client_timeout"]) settings.client_timeout = v.duration();
+  if (const auto v = root["idle_timeout"]) settings.idle_timeout = v.duration();
+  if (const auto v = root["drain_timeout"]) settings.drain_timeout = v.duration({});
+  if (const auto v = root["max_connections"]) settings.max_connections = v.integer(1, 10'000'000);
+  if (const auto v = root["max_buffered"]) settings.max_buffered = v.size(10 << 20, std::int64_t{1} << 40);
+}
+
+template <class Read>
+auto read_checked(const Flags& flags, Read read) -> Result<decltype(read(std::declval<Value>()))> {
+  try {
+    const auto document = read_document(flags);
+    const Value root(&document, "");
+    root.allow_only({"listen",
+                     "tls",
+                     "upstream",
+                     "upstream_timeout",
+                     "upstream_host",
+                     "upstream_ca",
+                     "threads",
+                     "ledger",
+                     "migrate",
+                     "counters",
+                     "trusted_proxies",
+                     "limits",
+                     "cors_origins",
+                     "access_log",
+                     "client_timeout",
+                     "idle_timeout",
+                     "drain_timeout",
+                     "max_connections",
+                     "max_buffered",
+                     "identity",
+                     "limit",
+                     "idempotency",
+                     "route"});
+    return read(root);
+  } catch (const Invalid& invalid) {
+    return Error{invalid.what()};
+  }
+}
+
+}  // namespace
+
+Result<Settings> load(const Flags& flags) {
+  return read_checked(flags, [&](const Value& root) {
+    Settings settings;
+    read_server(root, settings);
+    settings.ledger = read_ledger(root, flags);
+    read_identity(root["identity"], settings);
+    read_limits(root["limit"], settings);
+    read_routes(root, settings);
+    return settings;
+  });
+}
+
+Result<LedgerSettings> load_ledger(const Flags& flags) {
+  return read_checked(flags, [&](const Value& root) { return read_ledger(root, flags); });
+}
+
+}  // namespace semel::config

@@ -1,0 +1,164 @@
+#include <set>
+
+#include "base/text.hpp"
+#include "config/sections.hpp"
+#include "http/head.hpp"
+
+namespace semel::config {
+namespace {
+
+constexpr std::int64_t max_body_setting = 512 << 20;
+
+void read_upstream(const Value& section, UpstreamSettings& upstream) {
+  if (const auto v = section["upstream"]) {
+    auto url = v.url();
+    if (url.target.find('?') != std::string::npos) v.fail("must not have a query");
+    while (url.target.ends_with('/')) url.target.pop_back();
+    upstream.url = std::move(url);
+  }
+  if (const auto v = section["upstream_timeout"]) upstream.timeout = v.duration();
+  if (const auto v = section["upstream_host"]) upstream.preserve_host = v.choice({"preserve", "upstream"}) == 0;
+  if (const auto v = section["upstream_ca"]) upstream.ca_file = v.path();
+}
+
+void read_idempotency(const Value& section, const Settings& settings, IdempotencySettings& out) {
+  section.allow_only({"required", "wait", "lease", "retention", "remember_refusals", "release_on", "mode", "use_case",
+                      "credential_headers", "max_request_size", "max_reply_size"});
+  if (const auto v = section["mode"]) {
+    const auto mode = v.choice({"guarded", "repeatable", "off", "transactional"});
+    if (mode == 3) v.fail("transactional mode needs a PostgreSQL ledger, which this version does not have");
+    out.policy.repeatable = mode == 1;
+    out.enabled = mode != 2;
+  }
+  if (const auto v = section["required"]) {
+    out.required = v.flag();
+    if (out.required && !out.enabled) v.fail(R"(a key cannot be required where the mode is "off")");
+  }
+  if (const auto v = section["wait"]) out.wait = v.duration({});
+  if (const auto v = section["lease"]) out.lease = v.duration(std::chrono::milliseconds{100});
+  if (const auto v = section["retention"]) out.retention = v.duration();
+  if (const auto v = section["remember_refusals"]) out.policy.remember_refusals = v.flag();
+  if (const auto v = section["release_on"]) {
+    out.policy.release_on.clear();
+    for (const auto& item : v.list()) out.policy.release_on.push_back(static_cast<int>(item.integer(300, 599)));
+  }
+  if (const auto v = section["use_case"]) out.use_case = v.text();
+  if (const auto v = section["credential_headers"]) {
+    auto& names = out.credential_headers.emplace();
+    for (const auto& item : v.list()) names.push_back(item.header_name());
+  }
+  const auto most = std::min(max_body_setting, static_cast<std::int64_t>(settings.max_buffered));
+  if (const auto v = section["max_request_size"]) out.max_request_size = v.size(0, most);
+  if (const auto v = section["max_reply_size"]) out.max_reply_size = v.size(0, most);
+}
+
+void add_limits(const Value& names, const Settings& settings, std::vector<std::size_t>& out) {
+  Names known;
+  for (const auto& limit : settings.limits) known.push_back(limit.name);
+  for (const auto& item : names.list()) {
+    const auto name = item.text();
+    const auto index = static_cast<std::size_t>(std::ranges::find(known, name) - known.begin());
+    if (index == known.size()) item.fail(concat("there is no [limit.", printable(name), "]", suggest(name, known)));
+    if (std::ranges::count(out, index) == 0) out.push_back(index);
+  }
+  if (out.size() > Admission::max_charges)
+    names.fail(concat("at most ", Admission::max_charges, " can apply to a request"));
+}
+
+std::int64_t read_cost(const Value& value, const RouteSettings& route, const Settings& settings) {
+  const auto cost = value.integer(0, Limit::max_quota);
+  for (const auto index : route.limits) {
+    const auto& limit = settings.limits[index];
+    if (limit.limit.algorithm == Algorithm::concurrent || limit.shadow || !limit.overrides.empty()) continue;
+    if (cost > limit.limit.capacity()) value.fail(concat("is more than the limit \"", limit.name, "\" can ever admit"));
+  }
+  return cost;
+}
+
+std::size_t read_prefix(const Value& value, const rules::RoutePattern& pattern) {
+  const auto prefix = value.checked(rules::RoutePattern::parse(value.text())).segments;
+  const auto same = [](const auto& a, const auto& b) {
+    return a.kind == b.kind && a.text == b.text && a.kind != rules::RoutePattern::Kind::rest;
+  };
+  if (std::ranges::mismatch(prefix, pattern.segments, same).in1 != prefix.end()) {
+    value.fail("must be the first whole segments of the route's path");
+  }
+  return prefix.size();
+}
+
+void read_set_headers(const Value& section, RouteSettings& route) {
+  for (const auto& [name, entry] : section.members()) {
+    if (!http::is_field_name(name) || http::is_framing_field(name)) entry.fail("this header cannot be set");
+    const auto value = entry.text();
+    if (!http::is_field_value(value)) entry.fail("holds a line break or another control character");
+    const bool secret = entry.uses_environment() || IdempotencySettings{}.is_credential(name);
+    if (secret && !route.require_identity) {
+      entry.fail("a secret here needs require_identity = true, or anyone who reaches the gateway could use it");
+    }
+    route.set_headers.emplace_back(name, trim(value));
+  }
+}
+
+RouteSettings read_route(const Value& section, const Settings& settings) {
+  section.allow_only({"match", "limits", "inherit_limits", "cost", "idempotency", "upstream", "upstream_timeout",
+                      "upstream_host", "upstream_ca", "strip_prefix", "set_headers", "require_identity"});
+  const auto match = section["match"];
+  if (!match) section.fail(R"(needs a match, such as match = "POST /orders/{id}")");
+  RouteSettings route = settings.unmatched;
+  route.match = trim(match.text());
+  route.pattern = match.checked(rules::RoutePattern::parse(route.match));
+  read_upstream(section, route.upstream);
+  if (!route.upstream.url) section.fail("needs an upstream, of its own or at the top level");
+  if (const auto v = section["inherit_limits"]) route.inherit_limits = v.flag();
+  if (!route.inherit_limits) route.limits.clear();
+  add_limits(section["limits"], settings, route.limits);
+  if (const auto v = section["cost"]) route.cost = read_cost(v, route, settings);
+  read_idempotency(section["idempotency"], settings, route.idempotency);
+  if (const auto v = section["strip_prefix"]) route.stripped_segments = read_prefix(v, route.pattern);
+  if (const auto v = section["require_identity"]) {
+    route.require_identity = v.flag();
+    const auto& identity = settings.identity;
+    if (route.require_identity && identity.header.empty() && !identity.jwt && identity.keys.empty()) {
+      v.fail("needs a source in [identity] that verifies callers: header, jwt or keys");
+    }
+  }
+  read_set_headers(section["set_headers"], route);
+  return route;
+}
+
+}  // namespace
+
+bool IdempotencySettings::is_credential(std::string_view header) const {
+  if (credential_headers) {
+    return std::ranges::any_of(*credential_headers, [&](const std::string& name) { return iequals(name, header); });
+  }
+  if (iequals(header, "Idempotency-Key")) return false;
+  constexpr std::array<std::string_view, 5> words{"auth", "token", "key", "session", "secret"};
+  return iequals(header, "Cookie") || std::ranges::any_of(words, [&](auto word) { return icontains(header, word); });
+}
+
+void read_routes(const Value& root, Settings& settings) {
+  read_upstream(root, settings.unmatched.upstream);
+  add_limits(root["limits"], settings, settings.unmatched.limits);
+  read_idempotency(root["idempotency"], settings, settings.unmatched.idempotency);
+
+  std::set<std::string> shapes;
+  std::set<std::size_t> used(settings.unmatched.limits.begin(), settings.unmatched.limits.end());
+  for (const auto& section : root["route"].list()) {
+    const auto& route = settings.routes.emplace_back(read_route(section, settings));
+    if (!shapes.insert(route.pattern.shape()).second)
+      section["match"].fail("an earlier route matches the same requests");
+    used.insert(route.limits.begin(), route.limits.end());
+  }
+  if (!settings.unmatched.upstream.url && settings.routes.empty()) {
+    throw Invalid(
+        R"(there is no upstream; give --upstream http://127.0.0.1:3000, or set upstream at the top of the file)");
+  }
+  for (std::size_t i = 0; i < settings.limits.size(); ++i) {
+    if (used.contains(i)) continue;
+    settings.warnings.push_back(root["limit"][settings.limits[i].name].located(
+        "limits nothing, because neither the top-level `limits` nor a route's names it"));
+  }
+}
+
+}  // namespace semel::config

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/address.hpp"
+#include "rules/keys.hpp"
+#include "rules/routes.hpp"
+#include "semel/limiter.hpp"
+
+namespace semel::config {
+
+struct Url {
+  bool tls = false;
+  HostPort server;
+  /// As the Host header wants it.
+  std::string authority;
+  /// The path and the query, still encoded.
+  std::string target;
+
+  bool operator==(const Url&) const = default;
+};
+
+struct UpstreamSettings {
+  /// Its target has no query and no last slash.
+  std::optional<Url> url;
+  Duration timeout = std::chrono::seconds{60};
+  bool preserve_host = true;
+  /// Empty for the system's authorities.
+  std::string ca_file;
+};
+
+struct KeyPart {
+  enum class Kind : std::uint8_t { caller, route, ip, tenant, header, param };
+  Kind kind;
+  std::string name;
+};
+
+struct LimitSettings {
+  std::string name;
+  Limit limit;
+  std::vector<KeyPart> by{{KeyPart::Kind::caller}, {KeyPart::Kind::route}};
+  std::map<std::string, Limit> overrides;
+  Duration max_wait{};
+  bool shadow = false;
+  std::size_t max_memory = LimiterOptions{}.max_memory;
+};
+
+struct IdempotencySettings {
+  bool enabled = true;
+  bool required = false;
+  Duration wait = std::chrono::milliseconds{200};
+  Duration lease = std::chrono::seconds{10};
+  Duration retention = std::chrono::hours{24};
+  rules::ReplyPolicy policy;
+  std::string use_case;
+  /// None for the rule on names.
+  std::optional<std::vector<std::string>> credential_headers;
+  std::size_t max_request_size = std::size_t{10} << 20;
+  std::size_t max_reply_size = std::size_t{10} << 20;
+
+  bool is_credential(std::string_view header) const;
+};
+
+struct RouteSettings {
+  /// Empty for the requests that match no route.
+  std::string match;
+  rules::RoutePattern pattern;
+  UpstreamSettings upstream;
+  /// Indexes into Settings::limits, with the inherited ones.
+  std::vector<std::size_t> limits;
+  bool inherit_limits = true;
+  std::int64_t cost = 1;
+  IdempotencySettings idempotency;
+  std::size_t stripped_segments = 0;
+  std::vector<std::pair<std::string, std::string>> set_headers;
+  bool require_identity = false;
+};
+
+struct JwtSettings {
+  /// Exactly one of these three is set.
+  std::optional<Url> jwks_url;
+  std::string jwks_file;
+  std::string secret;
+
+  std::string jwks_ca_file;
+  std::string issuer;
+  std::string audience;
+  std::string principal_claim = "sub";
+  std::string tenant_claim;
+
+  bool operator==(const JwtSettings&) const = default;
+};
+
+struct KnownKey {
+  std::string caller;
+  std::string tenant;
+};
+
+struct IdentitySettings {
+  std::string header;
+  std::string tenant_header;
+  std::vector<Network> trusted_from;
+  std::optional<JwtSettings> jwt;
+  /// By the key's SHA-256, as bytes.
+  std::map<std::string, KnownKey, std::less<>> keys;
+  std::string api_key;
+  std::string cookie;
+};
+
+struct LedgerSettings {
+  std::string sqlite_path;
+  bool migrate = true;
+
+  bool operator==(const LedgerSettings&) const = default;
+};
+
+struct TlsSettings {
+  std::string certificate;
+  std::string key;
+};
+
+/// Everything here has been checked.
+struct Settings {
+  HostPort listen{"127.0.0.1", 8080};
+  std::optional<TlsSettings> tls;
+  /// 0 for the CPUs that the process may use.
+  int threads = 0;
+  LedgerSettings ledger;
+  std::vector<Network> trusted_proxies;
+  std::vector<std::string> cors_origins;
+  std::string access_log;
+  Duration client_timeout = std::chrono::seconds{30};
+  Duration idle_timeout = std::chrono::seconds{75};
+  Duration drain_timeout = std::chrono::seconds{30};
+  std::size_t max_connections = 50'000;
+  std::size_t max_buffered = std::size_t{256} << 20;
+
+  IdentitySettings identity;
+  std::vector<LimitSettings> limits;
+  std::vector<RouteSettings> routes;
+  RouteSettings unmatched;
+
+  /// What is allowed but probably not meant.
+  std::vector<std::string> warnings;
+};
+
+}  // namespace semel::config

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string_view>
+
+#include "counters/shard.hpp"
+#include "semel/limit.hpp"
+
+namespace semel::counters {
+
+struct Counter {
+  Shard* shard = nullptr;
+  Tag tag = 0;
+
+  bool operator==(const Counter&) const = default;
+};
+
+/// The counters of one limit.
+class Table {
+ public:
+  explicit Table(Algorithm algorithm) : algorithm_(algorithm) {}
+  virtual ~Table() = default;
+
+  Algorithm algorithm() const { return algorithm_; }
+  /// How many requests stand in this table's lines.
+  std::atomic<std::size_t>& waiters() { return waiters_; }
+
+  // These lock by themselves.
+  virtual Counter locate(std::string_view key) = 0;
+  virtual Decision acquire(std::string_view key, std::int64_t cost, Time now) = 0;
+  virtual void release(Counter counter, Lease lease) = 0;
+  virtual bool renew(Counter counter, Lease& lease, Time now) = 0;
+  virtual void set_limit(const Limit& limit, std::size_t max_memory, Time now) = 0;
+
+  // These need the shard's lock, so that a caller can decide on several tables at once.
+
+  /// The counter itself, or the overflow counter if it is new and there is no room.
+  virtual Counter resolve(Counter counter, Time now) = 0;
+  virtual Decision judge(Counter resolved, std::int64_t cost, Time now) = 0;
+  /// Only after `judge` has allowed it.
+  virtual Decision charge(Counter resolved, std::int64_t cost, Time now) = 0;
+
+ private:
+  Algorithm algorithm_;
+  std::atomic<std::size_t> waiters_{0};
+};
+
+std::unique_ptr<Table> make_memory_table(const Limit& limit, std::size_t max_memory);
+
+inline void require_valid_cost(std::int64_t cost) {
+  if (cost < 0) throw std::invalid_argument("semel: a cost cannot be negative");
+}
+
+/// Turns an allowance into a refusal, because earlier requests are waiting for the counter. When they are through
+/// cannot be known here, so `retry_after` stays zero.
+inline void yield_to_waiters(Decision& decision) {
+  if (decision.verdict == Verdict::allowed) decision.verdict = Verdict::refused;
+}
+
+}  // namespace semel::counters

@@ -1,0 +1,6 @@
+pkg_check_modules(JWT REQUIRED IMPORTED_TARGET libjwt)
+semel_folder(gateway
+  SOURCES access_log.cpp forward.cpp gateway.cpp identity.cpp jwks.cpp keyed.cpp keyed_run.cpp limits.cpp plan.cpp
+          reply.cpp routing.cpp server.cpp tokens.cpp
+  PUBLIC semel_config semel_counters semel_http semel_ledger
+  PRIVATE Boost::json OpenSSL::Crypto PkgConfig::JWT)

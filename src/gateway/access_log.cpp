@@ -1,0 +1,30 @@
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "gateway/phases.hpp"
+
+namespace semel::gateway {
+
+// The query and the headers are left out, because they can hold credentials.
+void write_access_log(const Request& request, Time started) {
+  if (!request.plan->access_log) return;
+  const auto& exchange = request.exchange;
+  auto line = concat(R"({"time":")", format_time(wall_clock().now()), R"(","client":")", request.client.text(),
+                     R"(","status":)", exchange.status(), R"(,"outcome":")", request.outcome, R"(","duration_us":)",
+                     (steady_clock().now() - started).count(), R"(,"bytes":)", exchange.body_bytes());
+  const auto add = [&](std::string_view name, std::string_view text) {
+    if (!text.empty()) append(line, ",\"", name, "\":", json_quoted(text));
+  };
+  add("method", request.head.method);
+  add("host", request.head.host);
+  add("path", request.head.path());
+  if (request.route != nullptr) add("route", request.route_settings().match);
+  if (request.identity.verified) add("caller", request.identity.principal);
+  add("tenant", request.identity.tenant);
+  add("key", request.key);
+  if (!request.shadow_refusals.empty()) append(line, R"(,"shadow_refusals":[)", request.shadow_refusals, "]");
+  line += '}';
+  request.plan->access_log->write(line);
+}
+
+}  // namespace semel::gateway

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace semel::gateway {
+
+/// One body's share of the memory that all keyed bodies may hold together.
+class BufferShare {
+ public:
+  /// Small bodies are not counted, so that large ones can never crowd them out. The connection limit bounds them.
+  static constexpr std::size_t free_bytes = 65'536;
+
+  explicit BufferShare(std::atomic<std::size_t>& total) : total_(total) {}
+  ~BufferShare() {
+    if (held_ > 0) total_ -= held_;
+  }
+  BufferShare(const BufferShare&) = delete;
+  BufferShare& operator=(const BufferShare&) = delete;
+
+  /// False if a body of `size` would take the total past `most`.
+  [[nodiscard]] bool grow_to(std::size_t size, std::size_t most) {
+    if (size <= std::max(free_bytes, held_)) return true;
+    const auto more = size - held_;
+    if (total_.fetch_add(more) + more > most) {
+      total_ -= more;
+      return false;
+    }
+    held_ = size;
+    return true;
+  }
+
+  /// For memory that is already in use.
+  void hold(std::size_t size) { (void)grow_to(size, SIZE_MAX); }
+
+ private:
+  std::atomic<std::size_t>& total_;
+  std::size_t held_ = 0;
+};
+
+}  // namespace semel::gateway

@@ -1,0 +1,194 @@
+#include "gateway/keyed_run.hpp"
+
+#include "base/digest.hpp"
+#include "base/text.hpp"
+#include "gateway/forward.hpp"
+#include "gateway/reply.hpp"
+
+namespace semel::gateway {
+namespace {
+
+using namespace std::chrono_literals;
+using rules::KeyState;
+
+constexpr Duration late_reply_patience = 10min;
+/// For each thread.
+constexpr std::size_t max_awaited_late_replies = 1'024;
+constexpr Duration settle_retry_interval = 250ms;
+
+std::string name_of(const ledger::Attempt& attempt) { return "key " + to_hex(bytes_of(attempt.digest)); }
+
+}  // namespace
+
+Problem outcome_unknown() {
+  return {409, "IDEMPOTENT_OUTCOME_UNKNOWN",
+          "The request was sent, but no reply came, so it may or may not have taken effect. Do not send it under a new "
+          "key: ask the API's operator to settle this one.",
+          Problem::Retry::never};
+}
+
+KeyedRun::KeyedRun(const Request& request, const ledger::Attempt& attempt)
+    : services_(request.services),
+      plan_(request.plan),
+      route_(request.route_settings()),
+      call_(services_.upstreams, request.route->origin, request.exchange.signal()),
+      share_(services_.buffered_bytes) {
+  settlement_.attempt = attempt;
+}
+
+http::Task<Refusal> KeyedRun::execute(Request& request, std::string body) {
+  const auto timeout = route_.upstream.timeout;
+  if (!call_.reuse_connection(false)) {
+    const auto connected = co_await call_.connect(timeout);
+    if (!connected) {
+      co_await settle();
+      co_return upstream_unreachable(connected.error());
+    }
+  }
+  begin_upstream_request(request, call_);
+  call_.end_head(false, body.size());
+  call_.write_body(body);
+  std::string().swap(body);
+  call_.end_request();
+  call_.stream().flush();
+
+  auto reception = receive(&request);
+  for (; reception == Reception::incomplete; reception = receive(&request)) {
+    if (!co_await request.exchange.signal().wait(call_.stream().active_at() + timeout)) break;
+  }
+  if (reception == Reception::not_stored) co_return co_await pass_on(request);
+  if (reception != Reception::whole) co_return co_await give_up(request, reception);
+
+  if (!co_await settle()) {
+    co_return Problem{503, "LEDGER_UNAVAILABLE",
+                      "The request has run, but its reply cannot be stored yet. Try again with the same key.",
+                      Problem::Retry::later};
+  }
+  if (streaming_) {
+    request.exchange.end_reply();
+  } else {
+    begin_reply(request);
+    request.exchange.end_with(settlement_.reply.body);
+  }
+  co_return std::nullopt;
+}
+
+void KeyedRun::begin_reply(Request& request) {
+  const auto& reply = call_.reply();
+  const bool final_failure = reply.status >= 500 && settlement_.state && settlement_.state != KeyState::repeatable;
+  begin_upstream_reply(request, reply, final_failure ? RetryAdvice::do_not_retry : RetryAdvice::upstreams);
+}
+
+void KeyedRun::take_head(Request* listener) {
+  const auto& reply = call_.reply();
+  const auto& settings = route_.idempotency;
+  has_head_ = true;
+  settlement_.state = rules::state_after_reply(reply.status, settings.policy);
+  settlement_.reply.status = reply.status;
+  if (settlement_.state != KeyState::finished) return;
+  if (reply.content_length.value_or(0) > settings.max_reply_size && !call_.reader().done()) {
+    settlement_.state = KeyState::not_kept;
+    return;
+  }
+  settlement_.reply.headers = storable_fields(reply, settings);
+  streaming_ = listener != nullptr && iequals(rules::media_type(reply.find("Content-Type").value), "text/event-stream");
+  if (!streaming_) return;
+  begin_reply(*listener);
+  // With no length, the client sees the end only when the whole stream has been stored.
+  listener->exchange.end_head(std::nullopt);
+}
+
+KeyedRun::Reception KeyedRun::receive(Request* listener) {
+  if (!call_.read_head()) return call_.reader().fault() ? Reception::lost : Reception::incomplete;
+  if (call_.reply().status == 101) return Reception::lost;
+  if (!has_head_) take_head(listener);
+  if (settlement_.state != KeyState::finished) return Reception::not_stored;
+
+  // The size limit bounds what a slow client can make this hold, so the upstream is never paused.
+  const bool mirrored = streaming_ && listener != nullptr;
+  auto& body = settlement_.reply.body;
+  for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) {
+    body += piece;
+    if (mirrored) listener->exchange.write_body(piece);
+  }
+  if (mirrored) listener->exchange.flush();
+  // A reply that is dropped is lost for good, so replies may use twice the memory at which requests are refused.
+  if (body.size() > route_.idempotency.max_reply_size ||
+      !share_.grow_to(body.size(), 2 * plan_->settings.max_buffered)) {
+    settlement_.state = KeyState::not_kept;
+    return Reception::not_stored;
+  }
+  if (call_.reader().done()) return Reception::whole;
+  return call_.reader().fault() ? Reception::lost : Reception::incomplete;
+}
+
+http::Task<bool> KeyedRun::settle() {
+  co_await services_.ledger.commit(settlement_);
+  settled_ = !settlement_.failure;
+  if (settled_ && !settlement_.applied) {
+    log::warn(name_of(settlement_.attempt) +
+              " was settled by someone else before its reply came; the reply was not stored");
+  }
+  co_return settled_;
+}
+
+http::Task<Refusal> KeyedRun::pass_on(Request& request) {
+  auto& reply = settlement_.reply;
+  const auto received = std::exchange(reply, {reply.status}).body;
+  co_await settle();
+  auto& exchange = request.exchange;
+  if (!streaming_) {
+    begin_reply(request);
+    exchange.end_head(call_.reply().content_length);
+    exchange.write_body(received);
+  }
+  http::Relay relay(exchange, call_, route_.upstream.timeout);
+  const auto stop = co_await relay.run();
+  co_return conclude(request, call_, stop);
+}
+
+http::Task<Refusal> KeyedRun::give_up(Request& request, Reception reception) {
+  auto failure = upstream_failed(request, call_);
+  const bool repeatable = route_.idempotency.policy.repeatable;
+  reply_may_come_ =
+      reception == Reception::incomplete && !repeatable && services_.awaited_late_replies < max_awaited_late_replies;
+  if (reply_may_come_) ++services_.awaited_late_replies;
+
+  // What has come so far is put aside, for the rest of a late reply to continue.
+  auto received = std::exchange(settlement_.reply, {});
+  const auto state_if_whole = std::exchange(settlement_.state, repeatable ? KeyState::repeatable : KeyState::unknown);
+  co_await settle();
+  if (reply_may_come_) {
+    settlement_.reply = std::move(received);
+    settlement_.state = state_if_whole;
+  }
+  if (repeatable) co_return std::move(failure);
+  log::warn(name_of(settlement_.attempt) + " has an unknown outcome; see `semel keys list --state unknown`");
+  co_return outcome_unknown();
+}
+
+http::Detached KeyedRun::finish(std::unique_ptr<KeyedRun> run) {
+  auto& loop = run->services_.loop;
+  http::Signal signal(loop);
+  run->call_.watch(signal);
+
+  if (run->reply_may_come_) {
+    const auto deadline = http::now() + late_reply_patience;
+    auto reception = run->receive(nullptr);
+    for (; reception == Reception::incomplete; reception = run->receive(nullptr)) {
+      if (!co_await signal.wait(deadline)) break;
+    }
+    --run->services_.awaited_late_replies;
+    // Even if that was never recorded, the key reads as unknown once its lease has lapsed.
+    if (reception == Reception::incomplete || reception == Reception::lost) co_return;
+    auto& reply = run->settlement_.reply;
+    if (reception == Reception::not_stored) reply = {reply.status};
+    co_await run->settle();
+  }
+  while (!run->settled_ && loop.phase() != http::Loop::Phase::aborting) {
+    co_await signal.wait(http::now() + settle_retry_interval);
+    co_await run->settle();
+  }
+}
+
+}  // namespace semel::gateway

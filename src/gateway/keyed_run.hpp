@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "gateway/buffer_budget.hpp"
+#include "gateway/request.hpp"
+#include "http/call.hpp"
+
+namespace semel::gateway {
+
+/// What happens between a key's claim and its settlement. It does not depend on the client staying.
+class KeyedRun {
+ public:
+  KeyedRun(const Request& request, const ledger::Attempt& attempt);
+
+  /// Sends the request, records the outcome, and only then answers the client.
+  http::Task<Refusal> execute(Request& request, std::string body);
+
+  /// Goes on, apart from the client's connection, with whatever `execute` had to leave: a reply that may still come, or
+  /// an outcome that the ledger could not take.
+  static http::Detached finish(std::unique_ptr<KeyedRun> run);
+  bool finished() const { return settled_ && !reply_may_come_; }
+
+ private:
+  enum class Reception : std::uint8_t {
+    incomplete,
+    /// The whole reply is in the settlement.
+    whole,
+    /// The settlement is known, and the reply is not part of it.
+    not_stored,
+    lost,
+  };
+
+  Reception receive(Request* listener);
+  void take_head(Request* listener);
+  http::Task<bool> settle();
+  http::Task<Refusal> pass_on(Request& request);
+  http::Task<Refusal> give_up(Request& request, Reception reception);
+  void begin_reply(Request& request);
+
+  Services& services_;
+  std::shared_ptr<const Plan> plan_;
+  const config::RouteSettings& route_;
+  http::Call call_;
+  BufferShare share_;
+  /// The reply so far, and the state that it calls for.
+  ledger::Settlement settlement_;
+  bool has_head_ = false;
+  bool streaming_ = false;
+  bool settled_ = false;
+  bool reply_may_come_ = false;
+};
+
+Problem outcome_unknown();
+
+}  // namespace semel::gateway

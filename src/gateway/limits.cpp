@@ -1,0 +1,177 @@
+#include <boost/container/static_vector.hpp>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "gateway/phases.hpp"
+
+namespace semel::gateway {
+namespace {
+
+using Kind = config::KeyPart::Kind;
+
+struct Applied {
+  const config::LimitSettings* settings;
+  const Quota* quota;
+};
+using AppliedLimits = boost::container::static_vector<Applied, Admission::max_charges>;
+
+// A part's first byte keeps an absent or repeated value from ever equalling one that was sent.
+constexpr std::string_view absent = "-";
+constexpr std::string_view repeated = "+";
+
+void append_address(std::string& key, const Address& address) {
+  // An IPv6 subscriber is given a whole /56 to choose addresses from.
+  const auto counted = address.is_v4() ? address : address.masked(56);
+  key += '@';
+  key.append(reinterpret_cast<const char*>(counted.bytes.data()), counted.bytes.size());
+}
+
+void append_value(std::string& key, std::string_view value, int count) {
+  if (count == 1) return append_delimited(key, value);
+  key += count == 0 ? absent : repeated;
+}
+
+void append_parameter(std::string& key, const Request& request, std::string_view name) {
+  if (const auto value = rules::route_parameter(request.route_settings().pattern, request.segments, name)) {
+    return append_delimited(key, *value);
+  }
+  std::string value;
+  int count = 0;
+  for (auto query = request.head.query(); !query.empty();) {
+    auto field = cut(query, '&');
+    if (form_decoded(cut(field, '=')) == name && count++ == 0) value = form_decoded(field);
+  }
+  append_value(key, value, count);
+}
+
+void append_part(std::string& key, const Request& request, const config::KeyPart& part) {
+  const auto& identity = request.identity;
+  switch (part.kind) {
+    case Kind::caller:
+      if (!identity.verified) return append_address(key, request.client);
+      append_delimited(key, identity.tenant);
+      return append_delimited(key, identity.principal);
+    case Kind::route: return append_delimited(key, request.route->shape);
+    case Kind::ip: return append_address(key, request.client);
+    case Kind::tenant: return append_delimited(key, identity.tenant);
+    case Kind::param: return append_parameter(key, request, part.name);
+    case Kind::header:
+      if (iequals(part.name, "Host")) return append_delimited(key, lowered(request.head.host));
+      const auto found = request.head.find(part.name);
+      return append_value(key, found.value, found.count);
+  }
+}
+
+const Quota& quota_for(const Request& request, const PlannedLimit& limit) {
+  if (limit.overrides.empty()) return limit.standard;
+  const auto& identity = request.identity;
+  auto found = limit.overrides.find(identity.verified ? identity.principal : request.client.text());
+  if (found == limit.overrides.end() && !identity.tenant.empty()) found = limit.overrides.find(identity.tenant);
+  return found == limit.overrides.end() ? limit.standard : found->second;
+}
+
+AppliedLimits add_charges(const Request& request, Admission& admission) {
+  AppliedLimits applied;
+  thread_local std::string key;
+  for (const auto index : request.route_settings().limits) {
+    const auto& limit = request.plan->limits[index];
+    const auto& settings = limit.settings;
+    // A preflight is the browser's doing, so it counts only where everyone is counted together.
+    const auto tells_callers_apart = [](const config::KeyPart& part) { return part.kind != Kind::route; };
+    if (request.preflight && std::ranges::any_of(settings.by, tells_callers_apart)) continue;
+    key.clear();
+    for (const auto& part : settings.by) append_part(key, request, part);
+    const auto& quota = quota_for(request, limit);
+    const auto cost = quota.limit.algorithm == Algorithm::concurrent ? 1 : request.route_settings().cost;
+    admission.add({*quota.limiter, key, cost, settings.max_wait, settings.shadow});
+    applied.push_back({&settings, &quota});
+  }
+  return applied;
+}
+
+/// When slots will be freed is not known; a lease's end is only the latest time.
+bool resets_at_known_time(const Quota& quota) { return quota.limit.algorithm != Algorithm::concurrent; }
+
+void describe_standing(Request& request, const AppliedLimits& applied, const Admission& admission) {
+  auto& out = request.standing.fields;
+  std::optional<std::size_t> tightest;
+  const auto tightness = [&](std::size_t i) {
+    const auto& decision = admission.decision(i);
+    const auto reset = resets_at_known_time(*applied[i].quota) ? decision.reset_after : Duration{};
+    return std::tuple(static_cast<bool>(decision), decision.remaining, -reset);
+  };
+  for (std::size_t i = 0; i < applied.size(); ++i) {
+    const auto& [settings, quota] = applied[i];
+    if (settings->shadow) continue;
+    if (!tightest) out.reserve(200);
+    const auto& decision = admission.decision(i);
+    append(out, tightest ? ", \"" : "RateLimit: \"", settings->name, "\";r=", decision.remaining);
+    if (resets_at_known_time(*quota)) append(out, ";t=", ceil_seconds(decision.reset_after));
+    if (!tightest || tightness(i) < tightness(*tightest)) tightest = i;
+  }
+  if (!tightest) return;
+  for (std::string_view before = "\r\nRateLimit-Policy: "; const auto& [settings, quota] : applied) {
+    if (!settings->shadow) append(out, std::exchange(before, ", "), quota->policy);
+  }
+
+  const auto& decision = admission.decision(*tightest);
+  const Time reset = decision.at - std::get<2>(tightness(*tightest));
+  request.standing.legacy_from = out.size() + 2;
+  request.standing.remaining = decision.remaining;
+  append(out, "\r\nX-RateLimit-Limit: ", applied[*tightest].quota->limit.capacity(),
+         "\r\nX-RateLimit-Remaining: ", decision.remaining,
+         "\r\nX-RateLimit-Reset: ", ceil_seconds(reset.time_since_epoch()), "\r\n");
+}
+
+void note_shadow_refusals(Request& request, const AppliedLimits& applied, const Admission& admission) {
+  for (std::size_t i = 0; i < applied.size(); ++i) {
+    if (!applied[i].settings->shadow || admission.decision(i)) continue;
+    append(request.shadow_refusals, request.shadow_refusals.empty() ? "\"" : ",\"", applied[i].settings->name, "\"");
+  }
+  static log::Throttle throttle;
+  if (request.shadow_refusals.empty() || !throttle.due()) return;
+  log::info(
+      concat("shadow limit ", request.shadow_refusals, " would have refused a request from ", request.client.text()));
+}
+
+Problem too_many(const AppliedLimits& applied, const Admission& admission) {
+  Problem problem{429, "RATE_LIMITED", {}, Problem::Retry::later};
+  for (std::size_t i = 0; i < applied.size(); ++i) {
+    const auto& [settings, quota] = applied[i];
+    const auto& decision = admission.decision(i);
+    if (settings->shadow || decision) continue;
+    append(problem.violated, problem.violated.empty() ? "\"" : ",\"", settings->name, "\"");
+    if (decision.verdict == Verdict::never_fits) problem.retry = Problem::Retry::never;
+    if (!resets_at_known_time(*quota)) continue;
+    const auto wait = ceil_seconds(std::max(decision.retry_after, decision.reset_after));
+    problem.retry_after_seconds = std::max(problem.retry_after_seconds, wait);
+  }
+  problem.detail = problem.retry == Problem::Retry::never
+                       ? "This request costs more than its limit ever admits, so waiting will not help."
+                       : concat("Too many requests. Try again in ", problem.retry_after_seconds, " s.");
+  return problem;
+}
+
+}  // namespace
+
+http::Task<Refusal> apply_limits(Request& request, Admission& admission) {
+  const auto applied = add_charges(request, admission);
+  if (applied.empty()) co_return std::nullopt;
+  auto& client = request.exchange.client();
+  const auto may_wait = [](const Applied& limit) { return limit.settings->max_wait > Duration::zero(); };
+  if (std::ranges::any_of(applied, may_wait)) admission.on_turn(client.signal.waker());
+
+  auto status = admission.poll();
+  while (status == Admission::Status::waiting) {
+    if (!client.stream.ended()) co_await client.signal.wait(http::now() + admission.poll_after());
+    // One who has left is not charged.
+    if (client.stream.ended() || request.services.loop.phase() == http::Loop::Phase::aborting) break;
+    status = admission.poll();
+  }
+  describe_standing(request, applied, admission);
+  note_shadow_refusals(request, applied, admission);
+  if (status == Admission::Status::admitted) co_return std::nullopt;
+  co_return too_many(applied, admission);
+}
+
+}  // namespace semel::gateway

@@ -1,0 +1,103 @@
+#include "gateway/plan.hpp"
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace semel::gateway {
+namespace {
+
+Result<> plan_routes(Plan& plan) {
+  std::map<std::string, http::TlsContext> contexts;
+  const auto planned = [&](const config::RouteSettings& settings) -> Result<Route> {
+    Route route{&settings, settings.match.empty() ? "" : settings.pattern.shape()};
+    const auto& [url, timeout, preserve_host, ca_file] = settings.upstream;
+    if (!url) return route;
+    route.origin = {.server = url->server, .pool_name = url->server.text()};
+    if (!url->tls) return route;
+    if (!contexts.contains(ca_file)) {
+      auto tls = http::TlsContext::for_client(ca_file);
+      if (!tls) return tls.error();
+      contexts.emplace(ca_file, std::move(*tls));
+    }
+    route.origin.tls = contexts.at(ca_file);
+    append(route.origin.pool_name, " tls ", ca_file);
+    return route;
+  };
+
+  auto unmatched = planned(plan.settings.unmatched);
+  if (!unmatched) return unmatched.error();
+  plan.unmatched = std::move(*unmatched);
+  for (const auto& settings : plan.settings.routes) {
+    auto route = planned(settings);
+    if (!route) return route.error();
+    plan.routes.push_back(std::move(*route));
+    plan.router.add(settings.pattern);
+  }
+  return {};
+}
+
+Result<> load_files(Plan& plan, const Plan* previous) {
+  const auto& settings = plan.settings;
+  if (settings.tls) {
+    auto tls = http::TlsContext::for_server(settings.tls->certificate, settings.tls->key);
+    if (!tls) return tls.error();
+    plan.server.tls = std::move(*tls);
+  }
+  if (const auto& jwt = settings.identity.jwt) {
+    // Keys that were fetched are kept, so that a reload does not depend on their server being up.
+    const bool keep = previous != nullptr && jwt->jwks_url && previous->settings.identity.jwt == jwt;
+    auto tokens = keep ? previous->tokens : TokenVerifier::make(*jwt);
+    if (!tokens) return tokens.error();
+    plan.tokens = std::move(*tokens);
+  }
+  if (!settings.access_log.empty()) {
+    auto file = log::LineFile::open(settings.access_log);
+    if (!file) return Error{"access_log: " + file.error().message};
+    plan.access_log = std::move(*file);
+  }
+  return {};
+}
+
+Quota plan_quota(const config::LimitSettings& settings, const Limit& limit, const Quota* old) {
+  Quota quota{limit, nullptr, concat("\"", settings.name, "\";q=", limit.quota)};
+  quota.policy += limit.algorithm == Algorithm::concurrent ? R"(;qu="concurrent-requests")"
+                                                           : concat(";w=", ceil_seconds(limit.window));
+  if (old != nullptr && old->limit.algorithm == limit.algorithm) {
+    quota.limiter = old->limiter;
+    quota.limiter->set_limit(limit, settings.max_memory);
+  } else {
+    quota.limiter = std::make_shared<Limiter>(limit, LimiterOptions{.max_memory = settings.max_memory});
+  }
+  return quota;
+}
+
+void plan_limits(Plan& plan, const Plan* previous) {
+  std::map<std::string_view, const PlannedLimit*> old_limits;
+  if (previous != nullptr) {
+    for (const auto& old : previous->limits) old_limits[old.settings.name] = &old;
+  }
+  for (const auto& settings : plan.settings.limits) {
+    const auto* old = old_limits[settings.name];
+    PlannedLimit limit{settings, plan_quota(settings, settings.limit, old != nullptr ? &old->standard : nullptr)};
+    for (const auto& [who, numbers] : settings.overrides) {
+      const bool had = old != nullptr && old->overrides.contains(who);
+      limit.overrides[who] = plan_quota(settings, numbers, had ? &old->overrides.at(who) : nullptr);
+    }
+    plan.limits.push_back(std::move(limit));
+  }
+}
+
+}  // namespace
+
+Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, const Plan* previous) {
+  auto plan = std::make_shared<Plan>();
+  plan->settings = std::move(settings);
+  plan->server.client_timeout = plan->settings.client_timeout;
+  plan->server.idle_timeout = plan->settings.idle_timeout;
+  if (const auto routes = plan_routes(*plan); !routes) return routes.error();
+  if (const auto files = load_files(*plan, previous); !files) return files.error();
+  plan_limits(*plan, previous);
+  return std::shared_ptr<const Plan>(std::move(plan));
+}
+
+}  // namespace semel::gateway

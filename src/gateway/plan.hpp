@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/log.hpp"
+#include "config/settings.hpp"
+#include "gateway/tokens.hpp"
+#include "http/server.hpp"
+#include "http/upstreams.hpp"
+#include "semel/limiter.hpp"
+
+namespace semel::gateway {
+
+/// A limit's own numbers or an override's, with the counters that go with them.
+struct Quota {
+  Limit limit;
+  std::shared_ptr<Limiter> limiter;
+  /// Its item in RateLimit-Policy.
+  std::string policy;
+};
+
+struct PlannedLimit {
+  const config::LimitSettings& settings;
+  Quota standard;
+  std::map<std::string, Quota, std::less<>> overrides;
+};
+
+struct Route {
+  const config::RouteSettings* settings = nullptr;
+  /// Names the route in counters' keys, and stays the same when other routes are edited.
+  std::string shape;
+  http::Origin origin;
+};
+
+/// The settings, with everything that they name loaded and made ready. It never changes: a reload builds another, and a
+/// request keeps the one that it began with.
+struct Plan {
+  /// Takes over the counters of `previous`, whose limits change only if the whole plan could be built.
+  static Result<std::shared_ptr<const Plan>> build(config::Settings settings, const Plan* previous);
+
+  config::Settings settings;
+  http::ServerOptions server;
+  rules::Router router;
+  std::vector<Route> routes;
+  Route unmatched;
+  std::vector<PlannedLimit> limits;
+  std::shared_ptr<TokenVerifier> tokens;
+  std::shared_ptr<log::LineFile> access_log;
+};
+
+}  // namespace semel::gateway

@@ -1,0 +1,122 @@
+#include "gateway/reply.hpp"
+
+#include "base/json.hpp"
+#include "base/text.hpp"
+
+namespace semel::gateway {
+namespace {
+
+/// Stripe's clients obey the first, OpenAI's and Anthropic's the second.
+constexpr std::string_view do_not_retry_fields = "Stripe-Should-Retry: false\r\nX-Should-Retry: false\r\n";
+
+bool is_retry_advice(std::string_view name) {
+  return iequals(name, "Stripe-Should-Retry") || iequals(name, "X-Should-Retry");
+}
+
+bool is_legacy_limit_field(std::string_view name) {
+  return iequals(name, "X-RateLimit-Limit") || iequals(name, "X-RateLimit-Remaining") ||
+         iequals(name, "X-RateLimit-Reset");
+}
+
+/// The request's Origin, if it is one of `cors_origins`.
+std::string_view allowed_origin(const Request& request) {
+  const auto& allowed = request.settings().cors_origins;
+  if (allowed.empty()) return {};
+  const auto origin = request.head.find("Origin").value;
+  if (std::ranges::any_of(allowed, [&](const std::string& each) { return iequals(each, origin); })) return origin;
+  return !origin.empty() && std::ranges::count(allowed, "*") > 0 ? "*" : "";
+}
+
+void expose_fields(std::string& out, const Request& request) {
+  if (allowed_origin(request).empty()) return;
+  out +=
+      "Access-Control-Expose-Headers: RateLimit, RateLimit-Policy, Retry-After, X-RateLimit-Limit, "
+      "X-RateLimit-Remaining, X-RateLimit-Reset, Idempotent-Replayed, X-Should-Retry, Stripe-Should-Retry\r\n";
+}
+
+void allow_origin(std::string& out, const Request& request) {
+  const auto origin = allowed_origin(request);
+  if (origin.empty()) return;
+  append(out, "Access-Control-Allow-Origin: ", origin, "\r\nVary: Origin\r\n");
+  if (origin != "*") out += "Access-Control-Allow-Credentials: true\r\n";
+}
+
+}  // namespace
+
+void begin_upstream_reply(Request& request, const http::Head& reply, RetryAdvice advice) {
+  const auto& standing = request.standing;
+  // X-RateLimit fields can tell of one limit only, so the tighter side's stay.
+  const auto theirs = standing.fields.empty() ? http::Head::Found{} : reply.find("X-RateLimit-Remaining");
+  const bool ours_are_tighter =
+      !standing.fields.empty() && (theirs.count == 0 || standing.remaining < to_integer(theirs.value).value_or(0));
+
+  auto& out = request.exchange.begin_reply(reply.status, reply.reason);
+  for (const auto& [name, value] : reply.fields) {
+    if (ours_are_tighter && is_legacy_limit_field(name)) continue;
+    if (advice == RetryAdvice::do_not_retry && is_retry_advice(name)) continue;
+    http::append_field(out, name, value);
+  }
+  out.append(standing.fields, 0, ours_are_tighter ? std::string::npos : standing.legacy_from);
+  if (advice == RetryAdvice::do_not_retry) out += do_not_retry_fields;
+  expose_fields(out, request);
+}
+
+std::string storable_fields(const http::Head& reply, const config::IdempotencySettings& settings) {
+  std::string out;
+  for (const auto& [name, value] : reply.fields) {
+    const bool secret = istarts_with(name, "Set-Cookie") || settings.is_credential(name);
+    const bool of_the_moment = istarts_with(name, "RateLimit") || istarts_with(name, "X-RateLimit-") ||
+                               iequals(name, "Idempotent-Replayed") || (reply.status >= 500 && is_retry_advice(name));
+    if (!secret && !of_the_moment) http::append_field(out, name, value);
+  }
+  return out;
+}
+
+void send_replay(Request& request, const ledger::StoredReply& reply) {
+  request.outcome = "replayed";
+  auto& out = request.exchange.begin_reply(reply.status, http::reason_for(reply.status));
+  append(out, reply.headers, "Idempotent-Replayed: true\r\n", request.standing.fields,
+         reply.status >= 500 ? do_not_retry_fields : "");
+  expose_fields(out, request);
+  // An operator's reply has no fields of the application's.
+  if (!allowed_origin(request).empty() && !icontains(reply.headers, "Access-Control-Allow-Origin:"))
+    allow_origin(out, request);
+  request.exchange.end_with(reply.body);
+}
+
+void send_problem(Request& request, const Problem& problem) {
+  request.outcome = problem.code;
+  if (request.exchange.status() != 0) return;
+  const auto title = http::reason_for(problem.status);
+  auto& out = request.exchange.begin_reply(problem.status, title);
+  append(out, "Date: ", http::current_date(),
+         "\r\nContent-Type: application/problem+json\r\nCache-Control: no-store\r\n", request.standing.fields);
+  if (problem.retry == Problem::Retry::later) http::append_field(out, "Retry-After", problem.retry_after_seconds);
+  if (problem.retry == Problem::Retry::never) out += do_not_retry_fields;
+  if (problem.status == 401) out += "WWW-Authenticate: Bearer\r\n";
+  allow_origin(out, request);
+  expose_fields(out, request);
+
+  const bool limited = !problem.violated.empty();
+  request.exchange.end_with(
+      concat(R"({"type":")", limited ? "https://iana.org/assignments/http-problem-types#quota-exceeded" : "about:blank",
+             R"(","title":")", title, R"(","status":)", problem.status, R"(,"code":")", problem.code, R"(","detail":)",
+             json_quoted(problem.detail), limited ? R"(,"violated-policies":[)" : "", problem.violated,
+             limited ? "]}\n" : "}\n"));
+}
+
+Problem problem_for(const http::Fault& fault) {
+  using Kind = http::Fault::Kind;
+  std::string detail(fault.detail);
+  switch (fault.kind) {
+    case Kind::head_too_large: return {431, "HEADERS_TOO_LARGE", std::move(detail)};
+    case Kind::unsupported: return {501, "REQUEST_UNSUPPORTED", std::move(detail)};
+    case Kind::timed_out: return {408, "REQUEST_TIMEOUT", std::move(detail)};
+    case Kind::overloaded: return {503, "OVERLOADED", std::move(detail), Problem::Retry::later};
+    case Kind::malformed:
+    case Kind::cut: break;
+  }
+  return {400, "REQUEST_MALFORMED", std::move(detail)};
+}
+
+}  // namespace semel::gateway

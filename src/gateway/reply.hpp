@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "gateway/request.hpp"
+
+namespace semel::gateway {
+
+/// Whether Semel tells clients not to retry, in place of whatever the upstream says on that.
+enum class RetryAdvice : std::uint8_t { upstreams, do_not_retry };
+
+/// Writes the head of the upstream's reply, with Semel's own fields, up to where its length belongs.
+void begin_upstream_reply(Request& request, const http::Head& reply, RetryAdvice advice = RetryAdvice::upstreams);
+
+/// The fields of the upstream's reply that a replay may repeat.
+std::string storable_fields(const http::Head& reply, const config::IdempotencySettings& settings);
+
+void send_replay(Request& request, const ledger::StoredReply& reply);
+
+/// If another reply has already begun, this one is only logged, and the connection is cut.
+void send_problem(Request& request, const Problem& problem);
+
+Problem problem_for(const http::Fault& fault);
+
+}  // namespace semel::gateway

@@ -1,0 +1,77 @@
+#include <ranges>
+
+#include "base/text.hpp"
+#include "gateway/phases.hpp"
+
+namespace semel::gateway {
+namespace {
+
+/// Some load balancers write a port too.
+std::optional<Address> parse_hop(std::string_view hop) {
+  if (const auto address = Address::parse(hop)) return address;
+  if (hop.starts_with('[')) return Address::parse(hop.substr(1, hop.find(']') - 1));
+  return Address::parse(cut(hop, ':'));
+}
+
+/// The last address that no trusted proxy owns. What stands before it came from the client, which can write anything.
+Address forwarded_client(const http::Head& head, Address client, std::span<const Network> trusted) {
+  for (const auto& field : head.fields | std::views::reverse) {
+    if (!iequals(field.name, "X-Forwarded-For")) continue;
+    for (auto hops = field.value; !hops.empty();) {
+      const auto comma = hops.rfind(',');
+      const auto hop = parse_hop(trim(hops.substr(comma + 1)));
+      if (!hop) return client;
+      client = *hop;
+      if (!contains(trusted, client)) return client;
+      hops = hops.substr(0, comma == std::string_view::npos ? 0 : comma);
+    }
+  }
+  return client;
+}
+
+void find_client(Request& request) {
+  const auto& peer = request.exchange.client();
+  const auto& trusted = request.settings().trusted_proxies;
+  request.via_trusted_proxy = contains(trusted, peer.address);
+  request.client = request.via_trusted_proxy ? forwarded_client(request.head, peer.address, trusted) : peer.address;
+
+  static std::atomic<bool> warned{false};
+  if (request.via_trusted_proxy || warned.load(std::memory_order_relaxed)) return;
+  if (request.head.find("X-Forwarded-For").count > 0 && peer.address.is_private() && !warned.exchange(true)) {
+    log::warn(concat(peer.address_text,
+                     " sends X-Forwarded-For but is not in trusted_proxies, so all its clients count "
+                     "as one; add it there if it is your load balancer"));
+  }
+}
+
+}  // namespace
+
+Refusal find_route(Request& request) {
+  find_client(request);
+  const auto& head = request.head;
+  request.preflight = head.method == "OPTIONS" && !head.has_request_body() && head.find("Origin").count > 0 &&
+                      head.find("Access-Control-Request-Method").count > 0;
+
+  const auto path = head.path();
+  auto match = request.plan->router.match(head.method, path);
+  request.route = match.route ? &request.plan->routes[*match.route] : &request.plan->unmatched;
+  request.segments = std::move(match.segments);
+  const auto& route = request.route_settings();
+  if (!route.upstream.url) return Problem{404, "ROUTE_NOT_FOUND", "No route matches this request."};
+
+  // A doubtful spelling may lead into a route's rules, but never into its exemptions or out of its part of the
+  // upstream.
+  const auto& usual = request.settings().unmatched;
+  const bool exempts = !route.inherit_limits || route.cost == 0 || route.stripped_segments > 0 ||
+                       !route.set_headers.empty() || (usual.idempotency.enabled && !route.idempotency.enabled);
+  const bool escapes =
+      !route.upstream.url->target.empty() && rules::climbs_out(rules::without_segments(path, route.stripped_segments));
+  if (match.ambiguous || (match.uncertain && exempts) || escapes) {
+    return Problem{400, "PATH_AMBIGUOUS",
+                   "Servers read this path in different ways. Send it without dot segments, semicolons, backslashes or "
+                   "encoded slashes."};
+  }
+  return std::nullopt;
+}
+
+}  // namespace semel::gateway

@@ -1,0 +1,48 @@
+#pragma once
+
+// What the few files that use Asio share. No header includes this one.
+
+#include <array>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/intrusive/list.hpp>
+#include <mutex>
+#include <vector>
+
+#include "base/address.hpp"
+#include "http/loop.hpp"
+
+namespace semel::http {
+
+namespace asio = boost::asio;
+using ErrorCode = boost::system::error_code;
+using Executor = asio::io_context::executor_type;
+using Tcp = asio::ip::tcp;
+
+struct SignalLink : boost::intrusive::list_base_hook<> {};
+
+struct Loop::State {
+  /// Sockets are used by one thread only, so they need no locks.
+  asio::io_context io{BOOST_ASIO_CONCURRENCY_HINT_UNSAFE_IO};
+  boost::intrusive::list<SignalLink> signals;
+
+  std::mutex posted_mutex;
+  std::vector<std::function<void()>> posted;
+  std::vector<std::function<void()>> running;
+
+  /// Lent to a stream for the length of one read.
+  std::array<char, 65'536> scratch;
+};
+
+inline Address from_asio(const asio::ip::address& address) {
+  return {
+      (address.is_v4() ? asio::ip::make_address_v6(asio::ip::v4_mapped, address.to_v4()) : address.to_v6()).to_bytes()};
+}
+
+inline asio::ip::address to_asio(const Address& address) {
+  const asio::ip::address_v6 v6(address.bytes);
+  if (address.is_v4()) return asio::ip::make_address_v4(asio::ip::v4_mapped, v6);
+  return v6;
+}
+
+}  // namespace semel::http

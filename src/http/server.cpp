@@ -1,0 +1,92 @@
+#include "http/server.hpp"
+
+namespace semel::http {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// While draining, a connection that was just busy gets this long to send a request that may be on its way.
+constexpr Duration drain_grace = 250ms;
+/// Closing with unread input resets the connection and can destroy the reply, so input is dropped for up to this long.
+constexpr Duration linger_time = 2s;
+
+Task<> skip_body(Exchange& exchange) {
+  auto& reader = exchange.reader();
+  const Instant deadline = now() + exchange.client().timeout;
+  while (!reader.done() && !reader.fault()) {
+    if (!exchange.read_body().empty()) continue;
+    if (reader.done() || reader.fault()) break;
+    if (!co_await exchange.signal().wait(deadline)) break;
+  }
+}
+
+Task<> close_gently(Client& client, bool expects_input) {
+  auto& stream = client.stream;
+  if (stream.broken()) co_return;
+  stream.end_output();
+  const Instant deadline = now() + (expects_input ? linger_time : drain_grace);
+  while (!stream.ended()) {
+    stream.consume(stream.input().size());
+    if (!co_await client.signal.wait(deadline)) break;
+  }
+}
+
+/// Whether the connection can take another request.
+Task<bool> serve_request(Client& client, Handler& handler, bool admitted) {
+  auto& stream = client.stream;
+  Exchange exchange(client);
+  auto& reader = exchange.reader();
+  std::optional<Fault> fault;
+  for (Instant deadline; !reader.read_head(stream) && !reader.fault();) {
+    // Nothing but an empty line came, so the connection is still idle.
+    if (stream.input().empty()) co_return true;
+    if (deadline == Instant{}) deadline = now() + client.timeout;
+    if (!co_await client.signal.wait(deadline)) {
+      fault = {Fault::Kind::timed_out, "The request's headers did not arrive in time."};
+      break;
+    }
+  }
+  if (reader.fault()) fault = reader.fault();
+  if (!admitted) fault = {Fault::Kind::overloaded, "There are too many open connections."};
+
+  if (fault) {
+    exchange.close_after();
+    if (!stream.broken()) handler.refuse(exchange, *fault);
+  } else {
+    co_await handler.handle(exchange);
+  }
+
+  stream.flush();
+  if (stream.unsent() > 0) co_await client.send_rest();
+  if (!exchange.replied() && exchange.ends_by_closing()) stream.abandon();
+  if (stream.broken()) co_return false;
+  if (exchange.keeps_alive() && !reader.done()) co_await skip_body(exchange);
+  if (exchange.keeps_alive() && reader.done()) co_return !stream.broken();
+  if (exchange.replied()) co_await close_gently(client, !reader.done());
+  co_return false;
+}
+
+}  // namespace
+
+Task<> serve(Loop& loop, Accepted accepted, Handler& handler, bool admitted) {
+  const auto& tls = handler.options().tls;
+  Client client{Signal(loop), Stream::accept(loop, accepted.socket, accepted.v6, tls ? &*tls : nullptr), accepted.peer,
+                accepted.peer.text(), tls.has_value()};
+  auto& stream = client.stream;
+  stream.watch(&client.signal);
+
+  Duration patience = admitted ? handler.options().client_timeout : linger_time;
+  for (bool open = true; open; patience = handler.options().idle_timeout) {
+    const Instant idle_since = stream.active_at();
+    stream.shrink();
+    while (stream.input().empty()) {
+      if (stream.ended()) co_return;
+      if (loop.phase() != Loop::Phase::serving) patience = drain_grace;
+      if (!co_await client.signal.wait(idle_since + patience)) co_return;
+    }
+    client.timeout = admitted ? handler.options().client_timeout : linger_time;
+    open = co_await serve_request(client, handler, admitted);
+  }
+}
+
+}  // namespace semel::http

@@ -1,0 +1,250 @@
+#include "http/stream.hpp"
+
+#include <poll.h>
+
+#include <boost/asio/ssl/error.hpp>
+#include <boost/asio/ssl/stream.hpp>
+
+#include "http/asio.hpp"
+
+namespace semel::http {
+namespace {
+
+using Socket = asio::basic_stream_socket<Tcp, Executor>;
+using TlsStream = asio::ssl::stream<Socket&>;
+
+/// Every connection, idle or not, has a read waiting with a buffer of this size.
+constexpr std::size_t plain_landing_bytes = 2'048;
+constexpr std::size_t tls_landing_bytes = 16'384;
+constexpr std::size_t idle_buffer_bytes = 2'048;
+
+void release_if_large(std::string& buffer) {
+  if (buffer.empty() && buffer.capacity() > idle_buffer_bytes) std::string().swap(buffer);
+}
+
+}  // namespace
+
+/// Each operation under way holds the driver, so it outlives its Stream until they have all been cancelled.
+class Stream::Driver : public State, public std::enable_shared_from_this<Driver> {
+ public:
+  Driver(Loop& loop, ssl_st* session)
+      : loop_(loop),
+        socket_(loop.state().io.get_executor()),
+        tls_(session != nullptr ? std::make_unique<TlsStream>(socket_, session) : nullptr),
+        landing_(tls_ ? tls_landing_bytes : plain_landing_bytes) {}
+
+  void adopt(int socket, bool v6) {
+    ErrorCode error;
+    socket_.assign(v6 ? Tcp::v6() : Tcp::v4(), socket, error);
+    if (error) ::close(socket);
+    start(error, TlsStream::server);
+  }
+
+  void connect(const Tcp::endpoint& endpoint) {
+    socket_.async_connect(endpoint, [self = shared_from_this()](ErrorCode error) {
+      self->start(error, TlsStream::client);
+      self->notify();
+    });
+  }
+
+  void resume_reading() {
+    if (!reading_ && wants_input()) read(shared_from_this());
+  }
+
+  void flush() {
+    if (broken) output.clear();
+    if (writing_ || output.empty()) return;
+    std::size_t written = 0;
+    if (!tls_) {
+      // The kernel nearly always takes it all, and then no handler is needed.
+      ErrorCode error;
+      written = socket_.write_some(asio::buffer(output), error);
+      if (error && error != asio::error::would_block) return fail_output(error);
+      if (written > 0) active_at = now();
+      if (written == output.size()) return output.clear();
+    }
+    sending.swap(output);
+    sent = written;
+    write(shared_from_this());
+  }
+
+  bool still_open() {
+    pollfd descriptor{socket_.native_handle(), POLLIN | POLLRDHUP, 0};
+    return ::poll(&descriptor, 1, 0) == 0;
+  }
+
+  void end_output() {
+    if (tls_) {
+      // With this flag OpenSSL sends its close_notify and does not wait for the peer's.
+      SSL_set_shutdown(tls_->native_handle(), SSL_RECEIVED_SHUTDOWN);
+      tls_->async_shutdown([self = shared_from_this()](ErrorCode /*ignored*/) { self->shut_down_socket(); });
+    } else {
+      shut_down_socket();
+    }
+  }
+
+  void abandon() {
+    broken = true;
+    ErrorCode ignored;
+    socket_.set_option(Socket::linger(true, 0), ignored);
+  }
+
+  void close() {
+    signal = nullptr;
+    ended = broken = true;
+    ErrorCode ignored;
+    socket_.close(ignored);
+  }
+
+ private:
+  using Self = std::shared_ptr<Driver>;
+
+  void notify() {
+    if (signal != nullptr) signal->notify();
+  }
+
+  void shut_down_socket() {
+    ErrorCode ignored;
+    socket_.shutdown(Socket::shutdown_send, ignored);
+  }
+
+  bool wants_input() const { return established && !ended && input.size() - consumed < high_water; }
+
+  void start(ErrorCode error, TlsStream::handshake_type side) {
+    if (!error) socket_.set_option(Tcp::no_delay(true), error);
+    if (!error) socket_.non_blocking(true, error);
+    if (error || !tls_) return establish(error);
+    tls_->async_handshake(side, [self = shared_from_this()](ErrorCode result) {
+      self->establish(result);
+      self->notify();
+    });
+  }
+
+  void establish(ErrorCode error) {
+    established = !error;
+    if (established) return resume_reading();
+    fail_input(error);
+    const auto verdict = tls_ ? SSL_get_verify_result(tls_->native_handle()) : X509_V_OK;
+    if (verdict != X509_V_OK)
+      failure = std::string("its certificate was refused: ") + X509_verify_cert_error_string(verdict);
+  }
+
+  void fail_input(ErrorCode error) {
+    ended = true;
+    // Many servers close without a TLS close_notify. HTTP's own framing tells whether a message is whole.
+    if (established && (error == asio::error::eof || error == asio::ssl::error::stream_truncated)) return;
+    cut = broken = true;
+    failure = error.message();
+  }
+
+  // Reading goes on: the peer may have answered before it stopped listening.
+  void fail_output(ErrorCode error) {
+    broken = true;
+    // The kernel reports a reset once, so the read that follows would take it for a clean end.
+    cut = cut || error == asio::error::connection_reset;
+    if (failure.empty()) failure = error.message();
+    output.clear();
+    sending.clear();
+    sent = 0;
+  }
+
+  void read(Self self) {
+    reading_ = true;
+    auto handler = [self = std::move(self)](ErrorCode error, std::size_t count) mutable {
+      auto& driver = *self;
+      driver.receive(error, count);
+      // The coroutine goes first, so that its reply is not held up by the next read's system call.
+      driver.notify();
+      driver.reading_ = false;
+      if (driver.wants_input()) driver.read(std::move(self));
+    };
+    if (tls_) {
+      tls_->async_read_some(asio::buffer(landing_), std::move(handler));
+    } else {
+      socket_.async_read_some(asio::buffer(landing_), std::move(handler));
+    }
+  }
+
+  void receive(ErrorCode error, std::size_t count) {
+    input.erase(0, std::exchange(consumed, 0));
+    input.append(landing_.data(), count);
+    if (count > 0) active_at = now();
+    if (!error && !tls_ && count == landing_.size()) {
+      auto& scratch = loop_.state().scratch;
+      input.append(scratch.data(), socket_.read_some(asio::buffer(scratch), error));
+    }
+    if (error && error != asio::error::would_block) fail_input(error);
+  }
+
+  void write(Self self) {
+    writing_ = true;
+    auto handler = [self = std::move(self)](ErrorCode error, std::size_t count) mutable {
+      auto& driver = *self;
+      driver.writing_ = false;
+      driver.sent += count;
+      driver.active_at = now();
+      if (error) driver.fail_output(error);
+      if (driver.sent < driver.sending.size()) return driver.write(std::move(self));
+      driver.sending.clear();
+      driver.sent = 0;
+      driver.flush();
+      driver.notify();
+    };
+    const auto rest = asio::buffer(sending) + sent;
+    if (tls_) {
+      tls_->async_write_some(rest, std::move(handler));
+    } else {
+      socket_.async_write_some(rest, std::move(handler));
+    }
+  }
+
+  Loop& loop_;
+  Socket socket_;
+  std::unique_ptr<TlsStream> tls_;
+  std::vector<char> landing_;
+  bool reading_ = false;
+  bool writing_ = false;
+};
+
+Stream Stream::accept(Loop& loop, int socket, bool v6, const TlsContext* tls) {
+  auto driver = std::make_shared<Driver>(loop, tls != nullptr ? tls->new_session() : nullptr);
+  driver->adopt(socket, v6);
+  return Stream(std::move(driver));
+}
+
+Stream Stream::connect(Loop& loop, const Address& address, std::uint16_t port, const TlsContext* tls,
+                       const std::string& server_name) {
+  auto driver = std::make_shared<Driver>(loop, tls != nullptr ? tls->new_session(server_name) : nullptr);
+  driver->connect({to_asio(address), port});
+  return Stream(std::move(driver));
+}
+
+Stream::Driver& Stream::driver() { return static_cast<Driver&>(*state_); }
+
+void Stream::consume(std::size_t count) {
+  state_->consumed += count;
+  driver().resume_reading();
+}
+
+void Stream::flush() { driver().flush(); }
+bool Stream::still_open() { return driver().still_open(); }
+void Stream::end_output() { driver().end_output(); }
+void Stream::abandon() { driver().abandon(); }
+
+void Stream::shrink() {
+  auto& state = *state_;
+  if (state.consumed == state.input.size()) {
+    state.input.clear();
+    state.consumed = 0;
+  }
+  release_if_large(state.input);
+  release_if_large(state.output);
+  release_if_large(state.sending);
+}
+
+void Stream::close() {
+  if (state_) driver().close();
+  state_.reset();
+}
+
+}  // namespace semel::http

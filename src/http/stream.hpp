@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/address.hpp"
+#include "http/loop.hpp"
+#include "http/tls.hpp"
+
+namespace semel::http {
+
+/// A TCP or TLS connection that reads and writes in the background, and notifies a Signal whenever anything changes.
+/// No call waits. Destroying it closes the connection.
+class Stream {
+ public:
+  /// Reading pauses while this much input is unconsumed, and a writer should pause at as much unsent output.
+  static constexpr std::size_t high_water = std::size_t{128} << 10;
+
+  /// Takes over an accepted socket.
+  static Stream accept(Loop& loop, int socket, bool v6, const TlsContext* tls);
+  static Stream connect(Loop& loop, const Address& address, std::uint16_t port, const TlsContext* tls,
+                        const std::string& server_name);
+
+  Stream() = default;
+  Stream(Stream&&) noexcept = default;
+  Stream& operator=(Stream&& other) noexcept {
+    close();
+    state_ = std::move(other.state_);
+    return *this;
+  }
+  ~Stream() { close(); }
+  explicit operator bool() const { return state_ != nullptr; }
+
+  void watch(Signal* signal) { state_->signal = signal; }
+
+  /// Connected, and through any handshake.
+  bool established() const { return state_->established; }
+  /// No more input will come.
+  bool ended() const { return state_->ended; }
+  /// No more output will leave.
+  bool broken() const { return state_->broken; }
+  /// The input ended in an error, so some of it may be missing.
+  bool cut() const { return state_->cut; }
+  const std::string& failure() const { return state_->failure; }
+  /// When bytes last came in or went out.
+  Instant active_at() const { return state_->active_at; }
+
+  /// Good until the coroutine next waits, even past `consume`.
+  std::string_view input() const { return std::string_view(state_->input).substr(state_->consumed); }
+  void consume(std::size_t count);
+
+  /// To append to; `flush` sends it.
+  std::string& output() { return state_->output; }
+  void flush();
+  std::size_t unsent() const { return state_->output.size() + state_->sending.size() - state_->sent; }
+
+  /// Asks the kernel whether the peer has closed, which the loop may not have heard yet.
+  bool still_open();
+  /// Gives back buffers that have grown, before the connection idles.
+  void shrink();
+  /// Tells the peer that no more output will come. Call it with nothing unsent.
+  void end_output();
+  /// Breaks the stream and makes `close` reset the connection, so that the peer cannot take what it got for the whole.
+  void abandon();
+  void close();
+
+ private:
+  struct State {
+    Signal* signal = nullptr;
+    std::string input;
+    std::size_t consumed = 0;
+    std::string output;
+    std::string sending;
+    std::size_t sent = 0;
+    Instant active_at = now();
+    std::string failure;
+    bool established = false;
+    bool ended = false;
+    bool broken = false;
+    bool cut = false;
+  };
+  class Driver;
+
+  explicit Stream(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  Driver& driver();
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace semel::http

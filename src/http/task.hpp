@@ -1,0 +1,75 @@
+#pragma once
+
+#include <coroutine>
+#include <exception>
+#include <optional>
+#include <utility>
+
+namespace semel::http {
+
+namespace detail {
+
+template <class T>
+struct Outcome {
+  std::optional<T> value;
+  void return_value(T result) { value.emplace(std::move(result)); }
+  T take() { return std::move(*value); }
+};
+
+template <>
+struct Outcome<void> {
+  void return_void() {}
+  void take() {}
+};
+
+}  // namespace detail
+
+/// A coroutine that starts at once and has to be awaited. It needs no Asio header, which keeps builds short, and one
+/// that never waits costs little more than a call.
+template <class T = void>
+class [[nodiscard]] Task {
+ public:
+  struct promise_type : detail::Outcome<T> {
+    struct ResumeCaller : std::suspend_always {
+      std::coroutine_handle<> await_suspend(std::coroutine_handle<promise_type> self) const noexcept {
+        return self.promise().caller;
+      }
+    };
+
+    Task get_return_object() { return Task(std::coroutine_handle<promise_type>::from_promise(*this)); }
+    std::suspend_never initial_suspend() noexcept { return {}; }
+    ResumeCaller final_suspend() noexcept { return {}; }
+    // Only running out of memory throws here. Stopping is safe: the ledger is right after a crash at any point.
+    void unhandled_exception() noexcept { std::terminate(); }
+
+    std::coroutine_handle<> caller = std::noop_coroutine();
+  };
+
+  Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
+  Task& operator=(Task&&) = delete;
+  ~Task() {
+    if (frame_) frame_.destroy();
+  }
+
+  bool await_ready() const noexcept { return frame_.done(); }
+  void await_suspend(std::coroutine_handle<> caller) noexcept { frame_.promise().caller = caller; }
+  T await_resume() { return frame_.promise().take(); }
+
+ private:
+  explicit Task(std::coroutine_handle<promise_type> frame) : frame_(frame) {}
+
+  std::coroutine_handle<promise_type> frame_;
+};
+
+/// A coroutine that starts at once and that nobody awaits.
+struct Detached {
+  struct promise_type {
+    static Detached get_return_object() { return {}; }
+    static std::suspend_never initial_suspend() noexcept { return {}; }
+    static std::suspend_never final_suspend() noexcept { return {}; }
+    static void return_void() {}
+    static void unhandled_exception() noexcept { std::terminate(); }
+  };
+};
+
+}  // namespace semel::http

@@ -1,0 +1,152 @@
+#include "ledger/key_ledger.hpp"
+
+#include <algorithm>
+#include <boost/unordered/unordered_flat_map.hpp>
+
+#include "base/digest.hpp"
+#include "base/log.hpp"
+
+namespace semel::ledger {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_batch_claims = 1'024;
+constexpr std::int64_t reap_batch = 500;
+constexpr Duration reap_interval = 1s;
+
+template <class T>
+void move_to_end(std::vector<T>& from, std::vector<T>& to) {
+  to.insert(to.end(), from.begin(), from.end());
+  from.clear();
+}
+
+// The operation's owner may free it as soon as it hears, so the function cannot run from inside it.
+void finish(Operation& operation) { std::exchange(operation.done, nullptr)(); }
+
+}  // namespace
+
+class KeyLedger::Upkeep {
+ public:
+  Upkeep(KeyStore& store, const Clock& clock) : store_(store), clock_(clock) {}
+
+  void hold(const Claim& claim, Time claimed_at) {
+    const Time due = claimed_at + claim.lease / 3;
+    held_[claim.attempt.id] = {{claim.attempt, claim.lease}, due};
+    next_renewal_ = std::min(next_renewal_, due);
+  }
+  void drop(const Attempt& attempt) { held_.erase(attempt.id); }
+
+  /// Does what is due, and says how long until more is.
+  Duration run() {
+    const Time now = clock_.now();
+    if (now >= next_renewal_) renew(now);
+    if (now >= next_reap_) {
+      const auto reaped = store_.reap(reap_batch);
+      if (!reaped) report(reaped.error());
+      next_reap_ = reaped && *reaped == reap_batch ? now : now + reap_interval;
+    }
+    return std::min(next_renewal_, next_reap_) - now;
+  }
+
+  void report(const Error& error) {
+    if (throttle_.due()) log::error("ledger: " + error.message);
+  }
+
+ private:
+  struct Held {
+    Renewal renewal;
+    Time due;
+  };
+
+  void renew(Time now) {
+    std::vector<Renewal> renewals;
+    next_renewal_ = Time::max();
+    for (auto& [id, held] : held_) {
+      // Those that are nearly due come along, so that a lease's time holds only a few of these commits.
+      if (held.due - held.renewal.lease / 6 <= now) {
+        renewals.push_back(held.renewal);
+        held.due = now + held.renewal.lease / 3;
+      }
+      next_renewal_ = std::min(next_renewal_, held.due);
+    }
+    if (renewals.empty()) return;
+    if (const auto renewed = store_.renew(renewals); !renewed) report(renewed.error());
+  }
+
+  KeyStore& store_;
+  const Clock& clock_;
+  boost::unordered_flat_map<std::int64_t, Held> held_;
+  Time next_renewal_ = Time::max();
+  Time next_reap_;
+  log::Throttle throttle_;
+};
+
+KeyLedger::KeyLedger(std::unique_ptr<KeyStore> store, const Clock& clock)
+    : store_(std::move(store)), clock_(clock), thread_([this] { run(); }) {}
+
+KeyLedger::~KeyLedger() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  arrived_.notify_one();
+  thread_.join();
+}
+
+void KeyLedger::submit(Batch& batch) {
+  {
+    const std::lock_guard lock(mutex_);
+    move_to_end(batch.settlements, queued_.settlements);
+    if (queued_.claims.size() < max_queued_claims) move_to_end(batch.claims, queued_.claims);
+  }
+  arrived_.notify_one();
+  for (auto* claim : batch.claims) {
+    claim->failure = Error{"too many claims are waiting"};
+    finish(*claim);
+  }
+  batch.claims.clear();
+}
+
+bool KeyLedger::take(Batch& batch, Duration patience) {
+  std::unique_lock lock(mutex_);
+  if (batch.empty()) arrived_.wait_for(lock, patience, [&] { return stopping_ || !queued_.empty(); });
+  move_to_end(queued_.settlements, batch.settlements);
+  if (batch.claims.empty()) std::swap(queued_.claims, batch.claims);
+  return !stopping_ || !batch.empty();
+}
+
+void KeyLedger::run() {
+  Upkeep upkeep(*store_, clock_);
+  Batch batch;
+  while (take(batch, upkeep.run())) {
+    if (batch.empty()) continue;
+    const Time started = clock_.now();
+    const auto offered = std::span(batch.claims).first(std::min(batch.claims.size(), max_batch_claims));
+    const auto answered = store_->apply(batch.settlements, offered);
+    for (auto* settlement : batch.settlements) {
+      if (settlement->failure) upkeep.report(*settlement->failure);
+      upkeep.drop(settlement->attempt);
+      finish(*settlement);
+    }
+    for (auto* claim : offered.first(answered)) {
+      if (claim->failure) upkeep.report(*claim->failure);
+      if (!claim->failure && !claim->found) upkeep.hold(*claim, started);
+      finish(*claim);
+    }
+    batch.settlements.clear();
+    batch.claims.erase(batch.claims.begin(), batch.claims.begin() + static_cast<std::ptrdiff_t>(answered));
+  }
+}
+
+Attempt make_attempt(const rules::KeyDigest& digest) {
+  thread_local std::array<std::int64_t, 64> ids{};
+  thread_local std::size_t unused = 0;
+  if (unused == 0) {
+    fill_random(std::as_writable_bytes(std::span(ids)));
+    unused = ids.size();
+  }
+  return {digest, ids[--unused]};
+}
+
+}  // namespace semel::ledger

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rules/fingerprint.hpp"
+#include "rules/keys.hpp"
+#include "semel/result.hpp"
+
+namespace semel::ledger {
+
+struct StoredReply {
+  int status = 0;
+  /// "Name: value\r\n" for each.
+  std::string headers;
+  std::string body;
+};
+
+/// One try at a key. Only the attempt that holds a key can settle it.
+struct Attempt {
+  rules::KeyDigest digest{};
+  /// Random, so that instances need not agree on it.
+  std::int64_t id = 0;
+};
+
+struct Operation {
+  Attempt attempt;
+  /// Set if the ledger failed. The change was then most likely not applied, but may have been.
+  std::optional<Error> failure;
+  /// Runs on the ledger's thread once the change is durable or has failed.
+  std::function<void()> done;
+};
+
+/// Takes a key, or finds what it holds.
+struct Claim : Operation {
+  rules::KeyScope scope;
+  rules::Fingerprint fingerprint{};
+  /// Method and path, for operators.
+  std::string request;
+  Duration lease{};
+  Duration retention{};
+  /// The same request may take over a key whose outcome is unknown.
+  bool repeatable = false;
+
+  struct Record {
+    rules::KeyState state = rules::KeyState::running;
+    bool same_request = false;
+    /// Only for the same request.
+    StoredReply reply;
+  };
+  /// The answer: none if the key is now this attempt's.
+  std::optional<Record> found;
+};
+
+/// Ends an attempt. An attempt that was settled as unknown can be settled again.
+struct Settlement : Operation {
+  /// None frees the key.
+  std::optional<rules::KeyState> state;
+  StoredReply reply;
+
+  /// The answer: false if the key was no longer this attempt's.
+  bool applied = false;
+};
+
+struct Renewal {
+  Attempt attempt;
+  Duration lease{};
+};
+
+/// A key as an operator sees it.
+struct KeyRecord {
+  Attempt attempt;
+  rules::KeyScope scope;
+  rules::KeyState state = rules::KeyState::running;
+  std::string request;
+  Time created_at;
+  Time expires_at;
+  StoredReply reply;
+};
+
+struct KeyFilter {
+  std::optional<rules::KeyDigest> digest;
+  std::optional<rules::KeyState> state;
+  std::optional<std::string> tenant;
+  std::optional<std::string> principal;
+  std::optional<std::string> use_case;
+  std::optional<std::string> key;
+  std::int64_t limit = 100;
+  /// Whether to read the headers and the body too.
+  bool with_reply = false;
+};
+
+/// The gateway's keys in one database. Every call blocks until it is durable; one thread at a time may call.
+/// A record past its time is absent, and a running one whose lease has lapsed is unknown.
+class KeyStore {
+ public:
+  /// A batch stops taking claims once it has read this much of stored replies.
+  static constexpr std::size_t max_batch_bytes = std::size_t{32} << 20;
+
+  virtual ~KeyStore() = default;
+
+  /// Answers, or fails, all the settlements and then at least one claim, in one commit. Returns how many claims.
+  virtual std::size_t apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) = 0;
+  virtual Result<> renew(std::span<const Renewal> renewals) = 0;
+  /// Deletes up to `most` expired records and says how many.
+  virtual Result<std::int64_t> reap(std::int64_t most) = 0;
+
+  /// Newest first.
+  virtual Result<std::vector<KeyRecord>> list(const KeyFilter& filter) = 0;
+  /// An operator's word: stores `reply`, or with none frees the key. False if the key has changed since it was `seen`.
+  virtual Result<bool> overrule(const KeyRecord& seen, const std::optional<StoredReply>& reply) = 0;
+};
+
+}  // namespace semel::ledger

@@ -1,0 +1,58 @@
+#include "rules/keys.hpp"
+
+#include <algorithm>
+
+#include "base/digest.hpp"
+#include "base/text.hpp"
+
+namespace semel::rules {
+namespace {
+
+constexpr std::array<std::string_view, 5> state_names{"running", "finished", "unknown", "not_kept", "repeatable"};
+
+/// A structured-field string, in which only `"` and `\` are escaped.
+std::optional<std::string> unquote(std::string_view value) {
+  std::string out;
+  for (std::size_t i = 1; i < value.size(); ++i) {
+    if (value[i] == '"') return i + 1 == value.size() ? std::optional(out) : std::nullopt;
+    if (value[i] == '\\' && (++i == value.size() || (value[i] != '"' && value[i] != '\\'))) return std::nullopt;
+    out += value[i];
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> parse_idempotency_key(std::string_view value) {
+  auto key = value.starts_with('"') ? unquote(value) : std::string(value);
+  if (!key || key->empty() || key->size() > max_key_length) return std::nullopt;
+  if (!std::ranges::all_of(*key, [](char c) { return c >= ' ' && c <= '~'; })) return std::nullopt;
+  return key;
+}
+
+KeyDigest gateway_key_digest(const KeyScope& scope) {
+  std::string parts;
+  parts.reserve(160);
+  for (const auto* part : {&scope.tenant, &scope.principal, &scope.use_case, &scope.key})
+    append_delimited(parts, *part);
+  KeyDigest digest{};
+  std::copy_n(sha256({"gateway:", parts}).begin(), digest.size(), digest.begin());
+  return digest;
+}
+
+std::string_view name_of(KeyState state) { return state_names.at(static_cast<std::size_t>(state)); }
+
+std::optional<KeyState> key_state_named(std::string_view name) {
+  const auto* found = std::ranges::find(state_names, name);
+  if (found == state_names.end()) return std::nullopt;
+  return static_cast<KeyState>(found - state_names.begin());
+}
+
+std::optional<KeyState> state_after_reply(int status, const ReplyPolicy& policy) {
+  const bool redirected = status == 307 || status == 308;
+  const bool refused = status >= 400 && status < 500 && !policy.remember_refusals;
+  if (redirected || refused || std::ranges::count(policy.release_on, status) > 0) return std::nullopt;
+  return status >= 500 && policy.repeatable ? KeyState::repeatable : KeyState::finished;
+}
+
+}  // namespace semel::rules

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "semel/clock.hpp"
+
+namespace semel::rules {
+
+inline constexpr std::size_t max_key_length = 255;
+
+/// How long a key whose outcome nobody knows is kept, unless its retention is longer.
+inline constexpr Duration unknown_retention = std::chrono::days{30};
+
+/// The key in an Idempotency-Key value, bare or quoted.
+std::optional<std::string> parse_idempotency_key(std::string_view value);
+
+/// What a record is unique on. Absent parts are empty.
+struct KeyScope {
+  std::string tenant;
+  std::string principal;
+  std::string use_case;
+  std::string key;
+};
+
+/// Stands for a scope in a ledger's unique index, so it never changes.
+using KeyDigest = std::array<char, 16>;
+KeyDigest gateway_key_digest(const KeyScope& scope);
+
+/// Ledgers store these numbers.
+enum class KeyState : std::uint8_t {
+  running = 0,
+  finished = 1,
+  /// Sent, with no reply.
+  unknown = 2,
+  /// Finished, with a reply too large to store.
+  not_kept = 3,
+  /// Failed or unknown at an upstream that de-duplicates by itself, so the same request may go again.
+  repeatable = 4,
+};
+
+std::string_view name_of(KeyState state);
+std::optional<KeyState> key_state_named(std::string_view name);
+
+/// Which replies of the upstream settle a key in which way.
+struct ReplyPolicy {
+  bool repeatable = false;
+  bool remember_refusals = false;
+  std::vector<int> release_on;
+};
+
+/// The state in which a reply with this status leaves its key; none if the key is free again.
+std::optional<KeyState> state_after_reply(int status, const ReplyPolicy& policy);
+
+}  // namespace semel::rules
