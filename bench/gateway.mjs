@@ -4,7 +4,7 @@ import fs from "node:fs";
 import net from "node:net";
 import path from "node:path";
 
-import { build, compare, load, report, residentMegabytes, scratch, seconds, startNginx, startSemel, startUpstream } from "./rig.mjs";
+import { build, compare, load, report, residentMegabytes, scratch, startNginx, startSemel, startUpstream } from "./rig.mjs";
 
 /**
  * /deny refuses nearly everything, /orders has no limit, and any other path is counted and passes.
@@ -55,10 +55,11 @@ export async function proxy() {
 
 /** Everything shares both cores, and each round starts from an empty file on both sides. */
 export async function keyed() {
+  const seconds = 3;
   const upstream = await startUpstream("0,1");
   const gateway = async () => {
     const semel = await startSemel("0,1", upstream, "threads = 1");
-    const { requests, perSecond } = load(semel, { cpus: "0,1", script: ["fresh"] });
+    const { requests, perSecond } = load(semel, { cpus: "0,1", script: ["fresh"], seconds });
     await semel.stop();
     const list = ["keys", "list", "--config", semel.config, "--state", "finished", "--limit", "1000000"];
     const listed = execFileSync(path.join(build, "semel"), list, { encoding: "utf8", maxBuffer: 1 << 30 });

@@ -12,8 +12,7 @@ export const root = path.dirname(path.dirname(fileURLToPath(import.meta.url)));
 export const build = path.join(root, "build", "release");
 /** Under build/, because the system's temporary folder may be in memory, where a commit costs nothing. */
 export const scratch = fs.mkdtempSync(path.join(root, "build", "bench-"));
-export const rounds = Number(process.env.BENCH_ROUNDS ?? 7);
-export const seconds = 2;
+export const rounds = Number(process.env.BENCH_ROUNDS ?? 11);
 
 /** @type {Set<import("node:child_process").ChildProcess>} */
 const running = new Set();
@@ -121,10 +120,10 @@ export function residentMegabytes(pid) {
 /**
  * Runs wrk with 64 connections, and fails unless the replies were the expected ones.
  * @param {Service} service
- * @param {{ cpus?: string, target?: string, script?: string[], refusals?: boolean }} options
+ * @param {{ cpus?: string, target?: string, script?: string[], refusals?: boolean, seconds?: number }} options
  * @returns {{ requests: number, perSecond: number, perCpuSecond: number }}
  */
-export function load(service, { cpus = "1", target = "/", script = [], refusals = false }) {
+export function load(service, { cpus = "1", target = "/", script = [], refusals = false, seconds = 1 }) {
   const before = cpuSeconds(service.pid);
   const wrk = ["wrk", "-t1", "-c64", `-d${seconds}s`, "-H", "X-Api-Key: bench", "-s", path.join(root, "bench", "load.lua")];
   const url = `http://127.0.0.1:${service.port}${target}`;

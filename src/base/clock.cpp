@@ -1,5 +1,7 @@
 #include "semel/clock.hpp"
 
+#include "base/steady_now.hpp"
+
 namespace semel {
 namespace {
 
@@ -10,17 +12,17 @@ class WallClock final : public Clock {
 
 class SteadyClock final : public Clock {
  public:
-  Time now() const override { return origin_ + uptime(); }
-
- private:
-  static Duration uptime() {
-    return std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now().time_since_epoch());
-  }
-
-  Time origin_ = wall_clock().now() - uptime();
+  Time now() const override { return steady_now(); }
 };
 
+Duration uptime() { return std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now().time_since_epoch()); }
+
 }  // namespace
+
+Time read_steady_time() {
+  static const Time origin = wall_clock().now() - uptime();
+  return origin + uptime();
+}
 
 const Clock& wall_clock() {
   static const WallClock clock;

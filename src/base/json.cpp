@@ -8,6 +8,8 @@
 namespace semel {
 
 std::string json_quoted(std::string_view text) {
+  const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  if (std::ranges::all_of(text, plain)) return concat("\"", text, "\"");
   return is_utf8(text) ? boost::json::serialize(boost::json::string_view(text))
                        : boost::json::serialize(boost::json::string_view(printable(text)));
 }

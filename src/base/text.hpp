@@ -60,14 +60,16 @@ class Digits {
   std::size_t size_;
 };
 
-inline std::string_view piece(std::string_view text) { return text; }
+[[gnu::always_inline]] inline std::string_view piece(std::string_view text) { return text; }
 inline Digits piece(std::integral auto number) { return Digits(static_cast<std::int64_t>(number)); }
 void piece(char) = delete;
+[[gnu::always_inline]] inline std::string_view piece(const char* text) { return {text, __builtin_strlen(text)}; }
 
 /// Makes `out` longer, and returns where the new part starts.
 char* extend(std::string& out, std::size_t by);
 
-void append_pieces(std::string& out, const auto&... pieces) {
+// Inlined, so that copying a literal is a few stores.
+[[gnu::always_inline]] inline void append_pieces(std::string& out, const auto&... pieces) {
   char* end = extend(out, (pieces.size() + ...));
   ((end = std::copy_n(pieces.data(), pieces.size(), end)), ...);
 }
@@ -75,9 +77,9 @@ void append_pieces(std::string& out, const auto&... pieces) {
 }  // namespace detail
 
 /// Appends strings and integers, growing `out` once.
-void append(std::string& out, const auto&... parts) { detail::append_pieces(out, detail::piece(parts)...); }
+[[gnu::always_inline]] inline void append(std::string& out, const auto&... parts) { detail::append_pieces(out, detail::piece(parts)...); }
 
-std::string concat(const auto&... parts) {
+[[gnu::always_inline]] inline std::string concat(const auto&... parts) {
   std::string out;
   append(out, parts...);
   return out;

@@ -3,3 +3,9 @@ add_executable(semel commands.cpp keys.cpp main.cpp serve.cpp)
 target_include_directories(semel PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(semel PRIVATE SEMEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(semel PRIVATE semel_gateway Boost::json CLI11::CLI11)
+
+# The sanitizers bring their own allocator.
+if(NOT SEMEL_SANITIZE)
+  find_package(mimalloc 2 REQUIRED)
+  target_link_libraries(semel PRIVATE mimalloc)
+endif()

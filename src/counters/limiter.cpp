@@ -42,7 +42,10 @@ Limiter::Limiter(const Limit& limit, const LimiterOptions& options)
 
 Limiter::~Limiter() = default;
 
-Decision Limiter::acquire(std::string_view key, std::int64_t cost) { return acquire(key, clock_->now(), cost); }
+Decision Limiter::acquire(std::string_view key, std::int64_t cost) {
+  counters::require_valid_cost(cost);
+  return forward_clock_ ? table_->acquire(key, cost, clock_->now()) : table_->acquire_now(key, cost);
+}
 
 Decision Limiter::acquire(std::string_view key, Time now, std::int64_t cost) {
   counters::require_valid_cost(cost);

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <boost/asio/post.hpp>
 #include <boost/asio/ssl/error.hpp>
 #include <boost/asio/ssl/stream.hpp>
 
@@ -153,10 +154,14 @@ class Stream::Driver : public State, public std::enable_shared_from_this<Driver>
     auto handler = [self = std::move(self)](ErrorCode error, std::size_t count) mutable {
       auto& driver = *self;
       driver.receive(error, count);
-      // The coroutine goes first, so that its reply is not held up by the next read's system call.
       driver.notify();
-      driver.reading_ = false;
-      if (driver.wants_input()) driver.read(std::move(self));
+      // Asio tries a read as soon as it is started. Now it would find nothing; after the other connections' turns, a
+      // busy peer has usually sent more.
+      asio::post(driver.socket_.get_executor(), [self = std::move(self)]() mutable {
+        auto& again = *self;
+        again.reading_ = false;
+        if (again.wants_input()) again.read(std::move(self));
+      });
     };
     if (tls_) {
       tls_->async_read_some(asio::buffer(landing_), std::move(handler));

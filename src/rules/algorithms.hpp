@@ -7,18 +7,37 @@
 //   charge(state, cost, now)    the state after an admission
 // `judge`, at the end, turns those into a Decision.
 
+#include <libdivide.h>
+
 #include <algorithm>
-#include <boost/circular_buffer.hpp>
 #include <cstdint>
 #include <map>
 #include <numeric>
+#include <ranges>
 
+#include "rules/ring.hpp"
 #include "semel/limit.hpp"
 
 namespace semel::rules {
 
 /// Before any real time, and far enough from the type's edge for differences to fit.
 inline constexpr Time never_used{Duration::min() / 4};
+
+/// Divides by multiplying. The processor's own divisions took a third of a decision's time.
+class Divisor {
+ public:
+  explicit Divisor(std::int64_t value) : value_(value), inverse_(static_cast<std::uint64_t>(value)) {}
+
+  std::int64_t value() const { return value_; }
+  /// For a number that is not negative.
+  std::int64_t rounding_up(std::int64_t number) const {
+    return static_cast<std::int64_t>(static_cast<std::uint64_t>(number + value_ - 1) / inverse_);
+  }
+
+ private:
+  std::int64_t value_;
+  libdivide::divider<std::uint64_t> inverse_;
+};
 
 class Fixed {
  public:
@@ -56,32 +75,30 @@ class Gcra {
         drain_(std::max<std::int64_t>(1, limit.quota / std::gcd(limit.quota, limit.window.count()))),
         capacity_(limit.capacity()) {}
 
-  bool is_exact() const { return capacity_ <= max_debt / unit_; }
+  bool is_exact() const { return capacity_ <= max_debt / unit_.value(); }
 
-  std::int64_t used(const State& state, Time now) const { return ceil_divide(debt(state, now), unit_); }
+  std::int64_t used(const State& state, Time now) const { return unit_.rounding_up(debt(state, now)); }
   Time falls_to(const State& state, std::int64_t level, Time now) const {
-    return now + Duration{ceil_divide(debt(state, now) - (level * unit_), drain_)};
+    return now + Duration{drain_.rounding_up(debt(state, now) - (level * unit_.value()))};
   }
-  void charge(State& state, std::int64_t cost, Time now) const { state = {now, debt(state, now) + (cost * unit_)}; }
+  void charge(State& state, std::int64_t cost, Time now) const { state = {now, debt(state, now) + (cost * unit_.value())}; }
 
   /// Restates a debt that was counted under another rate.
   void adopt(State& state, const Gcra& old, Time now) const {
-    state = {now, std::min(old.used(state, now), capacity_) * unit_};
+    state = {now, std::min(old.used(state, now), capacity_) * unit_.value()};
   }
 
  private:
   static constexpr std::int64_t max_debt = std::int64_t{1} << 61;
 
-  static std::int64_t ceil_divide(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-
   std::int64_t debt(const State& state, Time now) const {
     std::int64_t drained = 0;
-    if (__builtin_mul_overflow((now - state.last).count(), drain_, &drained)) return 0;
+    if (__builtin_mul_overflow((now - state.last).count(), drain_.value(), &drained)) return 0;
     return std::max<std::int64_t>(0, state.debt - drained);
   }
 
-  std::int64_t unit_;
-  std::int64_t drain_;
+  Divisor unit_;
+  Divisor drain_;
   std::int64_t capacity_;
 };
 
@@ -95,7 +112,7 @@ class Sliding {
   struct State {
     Time last = never_used;
     std::uint64_t total = 0;
-    boost::circular_buffer<Entry> log;
+    Ring<Entry> log;
   };
 
   explicit Sliding(const Limit& limit) : window_(limit.window) {}
@@ -106,19 +123,22 @@ class Sliding {
   }
 
   Time falls_to(const State& state, std::int64_t level, Time now) const {
-    const auto kept =
-        search(state, first_live(state, now) + 1, [&](const Entry& e) { return used_from(state, e) > level; });
-    return state.log[kept - 1].at + window_;
+    auto last_to_go = first_live(state, now);
+    // Every entry holds a unit or more, so for one unit the oldest is enough.
+    if (used_from(state, state.log[last_to_go]) > level + 1) {
+      last_to_go = search(state, last_to_go, [&](const Entry& entry) { return used_from(state, entry) > level; }) - 1;
+    }
+    return state.log[last_to_go].at + window_;
   }
 
   /// Without `may_grow`, a full log moves its newest entry up to `now` instead: stricter, never looser.
   void charge(State& state, std::int64_t cost, Time now, bool may_grow = true) const {
     auto& log = state.log;
-    log.erase_begin(first_live(state, now));
-    if (!log.empty() && (state.last == now || (log.full() && !may_grow))) {
-      log.back().at = now;
+    log.drop_front(first_live(state, now));
+    if (log.size() > 0 && (state.last == now || (log.full() && (!may_grow || log.size() == max_entries)))) {
+      log[log.size() - 1].at = now;
     } else {
-      if (log.full() || log.size() < log.capacity() / 8) log.set_capacity(std::max<std::size_t>(2, log.size() * 2));
+      if (log.full() || log.size() < log.capacity() / 16) log.fit(std::max(2U, log.size() * 2));
       log.push_back({now, state.total});
     }
     state.total += static_cast<std::uint64_t>(cost);
@@ -126,22 +146,27 @@ class Sliding {
   }
 
  private:
+  static constexpr std::uint32_t max_entries = 1U << 31;
+
   static std::int64_t used_from(const State& state, const Entry& entry) {
     return static_cast<std::int64_t>(state.total - entry.total_before);
   }
 
-  /// The first index from `from` whose entry is not `passed`. It is nearly always `from` or the next.
-  static std::size_t search(const State& state, std::size_t from, auto passed) {
-    for (const auto near_end = from + 3; from < near_end; ++from) {
-      if (from == state.log.size() || !passed(state.log[from])) return from;
-    }
-    return std::partition_point(state.log.begin() + static_cast<std::ptrdiff_t>(from), state.log.end(), passed) -
-           state.log.begin();
+  /// The first index from `from` whose entry is not `passed`.
+  static std::uint32_t search(const State& state, std::uint32_t from, auto passed) {
+    const auto indexes = std::views::iota(from, state.log.size());
+    const auto found = std::ranges::partition_point(indexes, [&](std::uint32_t i) { return passed(state.log[i]); });
+    return from + static_cast<std::uint32_t>(found - indexes.begin());
   }
 
-  std::size_t first_live(const State& state, Time now) const {
-    if (state.last + window_ <= now) return state.log.size();
-    return search(state, 0, [&](const Entry& entry) { return entry.at + window_ <= now; });
+  std::uint32_t first_live(const State& state, Time now) const {
+    const auto expired = [cutoff = now - window_](const Entry& entry) { return entry.at <= cutoff; };
+    if (expired({state.last})) return state.log.size();
+    // Mostly none to three have expired, in no pattern that a branch could predict. The last entry is live, which ends
+    // the count before any stale one.
+    std::uint32_t count = 0;
+    for (int step = 0; step < 3; ++step) count += expired(state.log[count]) ? 1 : 0;
+    return expired(state.log[count]) ? search(state, count, expired) : count;
   }
 
   Duration window_;

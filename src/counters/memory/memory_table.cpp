@@ -10,13 +10,16 @@
 #include <vector>
 
 #include "base/digest.hpp"
+#include "base/steady_now.hpp"
+#include "counters/memory/huge_page_allocator.hpp"
 #include "counters/table.hpp"
 #include "rules/algorithms.hpp"
 
 namespace semel::counters {
 namespace {
 
-constexpr std::size_t max_shards = 32;
+/// Few, so that those of a large table are each several huge pages.
+constexpr std::size_t max_shards = 8;
 /// A small table is one shard, and so has one overflow counter.
 constexpr std::size_t min_shard_bytes = std::size_t{1} << 20;
 constexpr Tag overflow_tag = 0;
@@ -35,6 +38,14 @@ std::size_t heap_bytes(const rules::Sliding::State& state) {
 }
 std::size_t heap_bytes(const rules::Concurrent::State& state) { return state.leases.size() * 64; }
 
+void prefetch(const auto& /*state*/) {}
+void prefetch(const rules::Sliding::State& state) {
+  if (state.log.size() == 0) return;
+  __builtin_prefetch(&state.log[0]);
+  __builtin_prefetch(&state.log[3]);
+  __builtin_prefetch(&state.log[state.log.size()], 1);
+}
+
 /// Keys are not kept, only a hash under a secret: a long key costs no more than a short one, and nobody can choose a
 /// key that shares another's counter.
 template <class Rule>
@@ -47,7 +58,7 @@ class MemoryTable final : public Table {
   struct alignas(64) Slice : Shard {
     explicit Slice(const Limit& limit) : rule(limit), capacity(limit.capacity()) {}
 
-    boost::unordered_flat_map<Tag, State, TagHash> states;
+    boost::unordered_flat_map<Tag, State, TagHash, std::equal_to<>, HugePageAllocator<std::pair<const Tag, State>>> states;
     Rule rule;
     std::int64_t capacity;
     State overflow;
@@ -70,19 +81,11 @@ class MemoryTable final : public Table {
   }
 
   Decision acquire(std::string_view key, std::int64_t cost, Time now) override {
-    const auto counter = locate(key);
-    auto& slice = slice_of(counter);
-    const std::lock_guard lock(slice);
-    const bool behind_waiters = slice.has_waiter_before(counter.tag, no_ticket);
-    if (const auto known = slice.states.find(counter.tag); known != slice.states.end() && !behind_waiters) {
-      auto& state = known->second;
-      const bool fits = cost <= slice.capacity - slice.rule.used(state, std::max(now, state.last));
-      return fits ? charge(slice, state, cost, now) : rules::judge(slice.rule, slice.capacity, state, cost, now);
-    }
-    const auto resolved = resolve(counter, now);
-    auto decision = judge(resolved, cost, now);
-    if (behind_waiters && cost > 0) yield_to_waiters(decision);
-    return decision ? charge(resolved, cost, now) : decision;
+    return acquire_at(key, cost, [now] { return now; });
+  }
+
+  [[gnu::flatten]] Decision acquire_now(std::string_view key, std::int64_t cost) override {
+    return acquire_at(key, cost, steady_now);
   }
 
   Counter resolve(Counter counter, Time now) override {
@@ -157,6 +160,28 @@ class MemoryTable final : public Table {
 
  private:
   static Slice& slice_of(Counter counter) { return static_cast<Slice&>(*counter.shard); }
+
+  Decision acquire_at(std::string_view key, std::int64_t cost, auto read_time) {
+    const auto counter = locate(key);
+    auto& slice = slice_of(counter);
+    const std::lock_guard lock(slice);
+    const auto known = slice.states.find(counter.tag);
+    const bool behind_waiters = slice.has_waiter_before(counter.tag, no_ticket);
+    if (known == slice.states.end() || behind_waiters) return acquire_slowly(counter, cost, read_time(), behind_waiters);
+    // Reading the clock only now lets that overlap with the wait for memory.
+    auto& state = known->second;
+    prefetch(state);
+    const Time now = read_time();
+    const bool fits = cost <= slice.capacity - slice.rule.used(state, std::max(now, state.last));
+    return fits ? charge(slice, state, cost, now) : rules::judge(slice.rule, slice.capacity, state, cost, now);
+  }
+
+  [[gnu::noinline]] Decision acquire_slowly(Counter counter, std::int64_t cost, Time now, bool behind_waiters) {
+    const auto resolved = resolve(counter, now);
+    auto decision = judge(resolved, cost, now);
+    if (behind_waiters && cost > 0) yield_to_waiters(decision);
+    return decision ? charge(resolved, cost, now) : decision;
+  }
 
   static State& holder_of(Counter counter, Lease lease) {
     auto& slice = slice_of(counter);
