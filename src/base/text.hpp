@@ -77,7 +77,9 @@ char* extend(std::string& out, std::size_t by);
 }  // namespace detail
 
 /// Appends strings and integers, growing `out` once.
-[[gnu::always_inline]] inline void append(std::string& out, const auto&... parts) { detail::append_pieces(out, detail::piece(parts)...); }
+[[gnu::always_inline]] inline void append(std::string& out, const auto&... parts) {
+  detail::append_pieces(out, detail::piece(parts)...);
+}
 
 [[gnu::always_inline]] inline std::string concat(const auto&... parts) {
   std::string out;

@@ -21,10 +21,42 @@ using Tcp = asio::ip::tcp;
 
 struct SignalLink : boost::intrusive::list_base_hook<> {};
 
+/// A connection's part in a Turn.
+class Participant {
+ public:
+  virtual ~Participant() = default;
+  virtual void wake_coroutine() = 0;
+  virtual void send_output() = 0;
+  virtual void read_again(std::shared_ptr<Participant> self) = 0;
+};
+
+/// Takes all the connections that are ready through each step together: coroutines, then writes, then reads. Our code
+/// and the kernel's then each stay in the processor's caches, and a read that Asio tries at once has had time to find
+/// something. Nothing waits for more to arrive.
+class Turn {
+ public:
+  explicit Turn(asio::io_context& io) : io_(io) {}
+
+  void add_reader(std::shared_ptr<Participant> connection) { add(readers_, std::move(connection)); }
+  void add_writer(std::shared_ptr<Participant> connection) { add(writers_, std::move(connection)); }
+
+ private:
+  using List = std::vector<std::shared_ptr<Participant>>;
+
+  void add(List& list, std::shared_ptr<Participant> connection);
+  void run();
+
+  asio::io_context& io_;
+  List readers_;
+  List writers_;
+  bool scheduled_ = false;
+};
+
 struct Loop::State {
   /// Sockets are used by one thread only, so they need no locks.
   asio::io_context io{BOOST_ASIO_CONCURRENCY_HINT_UNSAFE_IO};
   boost::intrusive::list<SignalLink> signals;
+  Turn turn{io};
 
   std::mutex posted_mutex;
   std::vector<std::function<void()>> posted;

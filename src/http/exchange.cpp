@@ -9,7 +9,7 @@ constexpr std::uint64_t max_skipped_body_bytes = 65'536;
 }  // namespace
 
 Task<> Client::send_rest() {
-  stream.flush();
+  stream.flush_now();
   const Instant since = now();
   while (stream.unsent() > 0 && !stream.broken()) {
     if (!co_await signal.wait(std::max(since, stream.active_at()) + timeout)) stream.abandon();

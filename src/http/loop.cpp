@@ -47,6 +47,24 @@ void stop_if_finished(Loop& loop) {
 
 }  // namespace
 
+void Turn::add(List& list, std::shared_ptr<Participant> connection) {
+  list.push_back(std::move(connection));
+  if (!std::exchange(scheduled_, true)) asio::post(io_, [this] { run(); });
+}
+
+void Turn::run() {
+  for (const auto& reader : readers_) reader->wake_coroutine();
+  // A write that fails wakes a coroutine, which may add to the list.
+  for (std::size_t i = 0; i < writers_.size(); ++i) writers_[i]->send_output();  // NOLINT(modernize-loop-convert)
+  writers_.clear();
+  for (auto& reader : readers_) {
+    auto& connection = *reader;
+    connection.read_again(std::move(reader));
+  }
+  readers_.clear();
+  scheduled_ = false;
+}
+
 Loop::Loop() : state_(std::make_unique<State>()) {}
 Loop::~Loop() = default;
 

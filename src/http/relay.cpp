@@ -11,7 +11,7 @@ void copy(Stream& from, Stream& to) {
   if (to.unsent() >= Stream::high_water) return;
   to.output() += from.input();
   from.consume(from.input().size());
-  to.flush();
+  to.flush_now();
 }
 
 }  // namespace
@@ -37,8 +37,8 @@ void Relay::move_reply_body() {
 std::pair<Instant, Relay::Stop> Relay::patience(Instant since) const {
   const auto& client = exchange_.client();
   const auto& upstream = call_.stream();
-  const bool client_owes_body =
-      !exchange_.reader().done() && exchange_.status() == 0 && upstream.unsent() == 0 && !upstream.broken();
+  const bool client_owes_body = !exchange_.reader().done() && exchange_.status() == 0 &&
+                                upstream.unsent() < Stream::high_water && !upstream.broken();
   if (client_owes_body || client.stream.unsent() >= Stream::high_water) {
     return {std::max(since, client.stream.active_at()) + client.timeout, Stop::client_silent};
   }

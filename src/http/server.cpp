@@ -9,6 +9,8 @@ using namespace std::chrono_literals;
 constexpr Duration drain_grace = 250ms;
 /// Closing with unread input resets the connection and can destroy the reply, so input is dropped for up to this long.
 constexpr Duration linger_time = 2s;
+/// A small reply leaves with the loop's other writes, without its connection waiting for that.
+constexpr std::size_t max_unsent_when_idle = 2'048;
 
 Task<> skip_body(Exchange& exchange) {
   auto& reader = exchange.reader();
@@ -31,15 +33,16 @@ Task<> close_gently(Client& client, bool expects_input) {
   }
 }
 
-/// Whether the connection can take another request.
-Task<bool> serve_request(Client& client, Handler& handler, bool admitted) {
+enum class Next : std::uint8_t { another_request, still_idle, close };
+
+Task<Next> serve_request(Client& client, Handler& handler, bool admitted) {
   auto& stream = client.stream;
   Exchange exchange(client);
   auto& reader = exchange.reader();
   std::optional<Fault> fault;
   for (Instant deadline; !reader.read_head(stream) && !reader.fault();) {
-    // Nothing but an empty line came, so the connection is still idle.
-    if (stream.input().empty()) co_return true;
+    // Nothing but an empty line came.
+    if (stream.input().empty()) co_return Next::still_idle;
     if (deadline == Instant{}) deadline = now() + client.timeout;
     if (!co_await client.signal.wait(deadline)) {
       fault = {Fault::Kind::timed_out, "The request's headers did not arrive in time."};
@@ -57,13 +60,12 @@ Task<bool> serve_request(Client& client, Handler& handler, bool admitted) {
   }
 
   stream.flush();
-  if (stream.unsent() > 0) co_await client.send_rest();
-  if (!exchange.replied() && exchange.ends_by_closing()) stream.abandon();
-  if (stream.broken()) co_return false;
   if (exchange.keeps_alive() && !reader.done()) co_await skip_body(exchange);
-  if (exchange.keeps_alive() && reader.done()) co_return !stream.broken();
-  if (exchange.replied()) co_await close_gently(client, !reader.done());
-  co_return false;
+  const bool stays_open = exchange.keeps_alive() && reader.done();
+  if (!stays_open || stream.unsent() > max_unsent_when_idle) co_await client.send_rest();
+  if (!exchange.replied() && exchange.ends_by_closing()) stream.abandon();
+  if (!stays_open && exchange.replied()) co_await close_gently(client, !reader.done());
+  co_return stays_open && !stream.broken() ? Next::another_request : Next::close;
 }
 
 }  // namespace
@@ -76,17 +78,23 @@ Task<> serve(Loop& loop, Accepted accepted, Handler& handler, bool admitted) {
   stream.watch(&client.signal);
 
   Duration patience = admitted ? handler.options().client_timeout : linger_time;
-  for (bool open = true; open; patience = handler.options().idle_timeout) {
-    const Instant idle_since = stream.active_at();
-    stream.shrink();
-    while (stream.input().empty()) {
-      if (stream.ended()) co_return;
+  Instant idle_since = stream.active_at();
+  client.timeout = patience;
+  while (!stream.input().empty() || !stream.ended()) {
+    if (stream.input().empty()) {
+      stream.shrink();
       if (loop.phase() != Loop::Phase::serving) patience = drain_grace;
-      if (!co_await client.signal.wait(idle_since + patience)) co_return;
+      if (!co_await client.signal.wait(idle_since + patience)) break;
+      continue;
     }
-    client.timeout = admitted ? handler.options().client_timeout : linger_time;
-    open = co_await serve_request(client, handler, admitted);
+    if (admitted) client.timeout = handler.options().client_timeout;
+    const auto next = co_await serve_request(client, handler, admitted);
+    if (next == Next::close) co_return;
+    if (next == Next::still_idle) continue;
+    patience = handler.options().idle_timeout;
+    idle_since = now();
   }
+  co_await client.send_rest();
 }
 
 }  // namespace semel::http

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 
-#include <boost/asio/post.hpp>
 #include <boost/asio/ssl/error.hpp>
 #include <boost/asio/ssl/stream.hpp>
 
@@ -26,7 +25,7 @@ void release_if_large(std::string& buffer) {
 }  // namespace
 
 /// Each operation under way holds the driver, so it outlives its Stream until they have all been cancelled.
-class Stream::Driver : public State, public std::enable_shared_from_this<Driver> {
+class Stream::Driver final : public State, public Participant, public std::enable_shared_from_this<Driver> {
  public:
   Driver(Loop& loop, ssl_st* session)
       : loop_(loop),
@@ -52,7 +51,27 @@ class Stream::Driver : public State, public std::enable_shared_from_this<Driver>
     if (!reading_ && wants_input()) read(shared_from_this());
   }
 
+  void wake_coroutine() override { notify(); }
+
+  void read_again(std::shared_ptr<Participant> self) override {
+    reading_ = false;
+    if (wants_input()) read(std::static_pointer_cast<Driver>(std::move(self)));
+  }
+
+  void send_output() override {
+    flush_planned_ = false;
+    const bool was_sound = !broken;
+    flush_now();
+    if (broken && was_sound) notify();
+  }
+
   void flush() {
+    // A writer may be about to pause, and a planned flush would not wake it.
+    if (output.size() >= high_water) return flush_now();
+    if (!output.empty() && !std::exchange(flush_planned_, true)) loop_.state().turn.add_writer(shared_from_this());
+  }
+
+  void flush_now() {
     if (broken) output.clear();
     if (writing_ || output.empty()) return;
     std::size_t written = 0;
@@ -154,14 +173,7 @@ class Stream::Driver : public State, public std::enable_shared_from_this<Driver>
     auto handler = [self = std::move(self)](ErrorCode error, std::size_t count) mutable {
       auto& driver = *self;
       driver.receive(error, count);
-      driver.notify();
-      // Asio tries a read as soon as it is started. Now it would find nothing; after the other connections' turns, a
-      // busy peer has usually sent more.
-      asio::post(driver.socket_.get_executor(), [self = std::move(self)]() mutable {
-        auto& again = *self;
-        again.reading_ = false;
-        if (again.wants_input()) again.read(std::move(self));
-      });
+      driver.loop_.state().turn.add_reader(std::move(self));
     };
     if (tls_) {
       tls_->async_read_some(asio::buffer(landing_), std::move(handler));
@@ -192,7 +204,7 @@ class Stream::Driver : public State, public std::enable_shared_from_this<Driver>
       if (driver.sent < driver.sending.size()) return driver.write(std::move(self));
       driver.sending.clear();
       driver.sent = 0;
-      driver.flush();
+      driver.flush_now();
       driver.notify();
     };
     const auto rest = asio::buffer(sending) + sent;
@@ -209,6 +221,7 @@ class Stream::Driver : public State, public std::enable_shared_from_this<Driver>
   std::vector<char> landing_;
   bool reading_ = false;
   bool writing_ = false;
+  bool flush_planned_ = false;
 };
 
 Stream Stream::accept(Loop& loop, int socket, bool v6, const TlsContext* tls) {
@@ -232,6 +245,7 @@ void Stream::consume(std::size_t count) {
 }
 
 void Stream::flush() { driver().flush(); }
+void Stream::flush_now() { driver().flush_now(); }
 bool Stream::still_open() { return driver().still_open(); }
 void Stream::end_output() { driver().end_output(); }
 void Stream::abandon() { driver().abandon(); }

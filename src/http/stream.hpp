@@ -52,9 +52,12 @@ class Stream {
   std::string_view input() const { return std::string_view(state_->input).substr(state_->consumed); }
   void consume(std::size_t count);
 
-  /// To append to; `flush` sends it.
+  /// To append to. It is sent when flushed.
   std::string& output() { return state_->output; }
+  /// At the end of the loop's turn.
   void flush();
+  /// For a caller that is going to wait until nothing is unsent.
+  void flush_now();
   std::size_t unsent() const { return state_->output.size() + state_->sending.size() - state_->sent; }
 
   /// Asks the kernel whether the peer has closed, which the loop may not have heard yet.

@@ -81,7 +81,9 @@ class Gcra {
   Time falls_to(const State& state, std::int64_t level, Time now) const {
     return now + Duration{drain_.rounding_up(debt(state, now) - (level * unit_.value()))};
   }
-  void charge(State& state, std::int64_t cost, Time now) const { state = {now, debt(state, now) + (cost * unit_.value())}; }
+  void charge(State& state, std::int64_t cost, Time now) const {
+    state = {now, debt(state, now) + (cost * unit_.value())};
+  }
 
   /// Restates a debt that was counted under another rate.
   void adopt(State& state, const Gcra& old, Time now) const {

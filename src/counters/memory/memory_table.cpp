@@ -58,7 +58,8 @@ class MemoryTable final : public Table {
   struct alignas(64) Slice : Shard {
     explicit Slice(const Limit& limit) : rule(limit), capacity(limit.capacity()) {}
 
-    boost::unordered_flat_map<Tag, State, TagHash, std::equal_to<>, HugePageAllocator<std::pair<const Tag, State>>> states;
+    boost::unordered_flat_map<Tag, State, TagHash, std::equal_to<>, HugePageAllocator<std::pair<const Tag, State>>>
+        states;
     Rule rule;
     std::int64_t capacity;
     State overflow;
@@ -167,7 +168,8 @@ class MemoryTable final : public Table {
     const std::lock_guard lock(slice);
     const auto known = slice.states.find(counter.tag);
     const bool behind_waiters = slice.has_waiter_before(counter.tag, no_ticket);
-    if (known == slice.states.end() || behind_waiters) return acquire_slowly(counter, cost, read_time(), behind_waiters);
+    if (known == slice.states.end() || behind_waiters)
+      return acquire_slowly(counter, cost, read_time(), behind_waiters);
     // Reading the clock only now lets that overlap with the wait for memory.
     auto& state = known->second;
     prefetch(state);
