@@ -5,3 +5,5 @@ target_link_libraries(bench_limiter PRIVATE semel::limiter)
 
 add_executable(bench_sqlite_loop EXCLUDE_FROM_ALL peers/sqlite_loop.cpp)
 target_link_libraries(bench_sqlite_loop PRIVATE SQLite::SQLite3)
+
+add_custom_target(benchmarks DEPENDS bench_limiter bench_sqlite_loop)

@@ -4,7 +4,17 @@ import fs from "node:fs";
 import net from "node:net";
 import path from "node:path";
 
-import { build, compare, load, report, residentMegabytes, scratch, startNginx, startSemel, startUpstream } from "./rig.mjs";
+import {
+  build,
+  compare,
+  load,
+  report,
+  residentMegabytes,
+  scratch,
+  startNginx,
+  startSemel,
+  startUpstream,
+} from "./rig.mjs";
 
 /**
  * /deny refuses nearly everything, /orders has no limit, and any other path is counted and passes.
@@ -44,7 +54,12 @@ export async function proxy() {
   const semel = await startSemel("0", upstream, `threads = 1\n${sameLimits}`);
   /** @type {(name: string, goal: number, options: Parameters<typeof load>[1]) => Promise<void>} */
   const perCpuSecond = (name, goal, options) =>
-    compare(name, goal, () => load(semel, options).perCpuSecond, () => load(nginx, options).perCpuSecond);
+    compare(
+      name,
+      goal,
+      () => load(semel, options).perCpuSecond,
+      () => load(nginx, options).perCpuSecond,
+    );
 
   await perCpuSecond("Proxying with a limit / nginx limit_req, a CPU second", 1.1, {});
   await perCpuSecond("Refusing / nginx limit_req, a CPU second", 1, { target: "/deny", refusals: true });

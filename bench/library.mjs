@@ -11,7 +11,8 @@ import { build, compare, report, root } from "./rig.mjs";
 function buildFolly() {
   const prefix = path.join(root, "build", "folly");
   const create = ["create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", "folly"];
-  if (!fs.existsSync(path.join(prefix, "include", "folly")) && spawnSync("micromamba", create).status !== 0) return undefined;
+  if (!fs.existsSync(path.join(prefix, "include", "folly")) && spawnSync("micromamba", create).status !== 0)
+    return undefined;
   const program = path.join(build, "bench_folly");
   const flags = ["-std=c++20", "-O2", "-DNDEBUG", "-DGLOG_USE_GLOG_EXPORT", "-isystem", `${prefix}/include`];
   const libraries = [`-L${prefix}/lib`, `-Wl,-rpath,${prefix}/lib`, "-lfolly", "-lglog", "-lfmt"];
@@ -49,7 +50,17 @@ export async function library() {
       if (admits ? admitted < 0.99 : admitted > 0.1) throw new Error(`${program} admitted ${admitted} of "${name}"`);
       return 1e9 / ns;
     };
-    await compare(`Library, gcra, ${name} / folly`, gcraGoal, () => perSecond(ours, "gcra"), () => perSecond(folly));
-    await compare(`Library, sliding, ${name} / folly`, 1, () => perSecond(ours, "sliding"), () => perSecond(folly));
+    await compare(
+      `Library, gcra, ${name} / folly`,
+      gcraGoal,
+      () => perSecond(ours, "gcra"),
+      () => perSecond(folly),
+    );
+    await compare(
+      `Library, sliding, ${name} / folly`,
+      1,
+      () => perSecond(ours, "sliding"),
+      () => perSecond(folly),
+    );
   }
 }

@@ -106,7 +106,9 @@ export async function startSemel(cpus, upstream, settings) {
  */
 function cpuSeconds(pid) {
   const tasks = fs.readdirSync(`/proc/${pid}/task`);
-  return tasks.reduce((sum, id) => sum + parseInt(fs.readFileSync(`/proc/${pid}/task/${id}/schedstat`, "utf8")), 0) / 1e9;
+  return (
+    tasks.reduce((sum, id) => sum + parseInt(fs.readFileSync(`/proc/${pid}/task/${id}/schedstat`, "utf8")), 0) / 1e9
+  );
 }
 
 /**
@@ -125,14 +127,27 @@ export function residentMegabytes(pid) {
  */
 export function load(service, { cpus = "1", target = "/", script = [], refusals = false, seconds = 1 }) {
   const before = cpuSeconds(service.pid);
-  const wrk = ["wrk", "-t1", "-c64", `-d${seconds}s`, "-H", "X-Api-Key: bench", "-s", path.join(root, "bench", "load.lua")];
+  const wrk = [
+    "wrk",
+    "-t1",
+    "-c64",
+    `-d${seconds}s`,
+    "-H",
+    "X-Api-Key: bench",
+    "-s",
+    path.join(root, "bench", "load.lua"),
+  ];
   const url = `http://127.0.0.1:${service.port}${target}`;
   const output = execFileSync("taskset", ["-c", cpus, ...wrk, url, "--", ...script], { encoding: "utf8" });
   const used = cpuSeconds(service.pid) - before;
   const result = JSON.parse(output.slice(output.indexOf("RESULT") + "RESULT".length));
   const asExpected = refusals ? result.refused >= result.requests - 2 : result.refused === 0;
   if (result.failed > 0 || !asExpected) throw new Error(`unexpected replies from ${url}:\n${output}`);
-  return { requests: result.requests, perSecond: result.requests / result.seconds, perCpuSecond: result.requests / used };
+  return {
+    requests: result.requests,
+    perSecond: result.requests / result.seconds,
+    perCpuSecond: result.requests / used,
+  };
 }
 
 /**

@@ -29,6 +29,11 @@ constexpr bool icontains(std::string_view text, std::string_view part) {
 /// Without the spaces and tabs at either end.
 std::string_view trim(std::string_view text);
 
+/// Editors on Windows put one before UTF-8.
+constexpr std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
+
 /// Returns what stands before the first `separator`, and leaves in `rest` what follows it.
 std::string_view cut(std::string_view& rest, char separator);
 

@@ -14,6 +14,11 @@ namespace {
 
 constexpr std::size_t max_file_bytes = std::size_t{16} << 20;
 
+std::string_view line_of(std::string_view text, std::size_t number) {
+  for (; number > 1; --number) cut(text, '\n');
+  return cut(text, '\n');
+}
+
 toml::table parse_file(const std::string& path) {
   const auto text = read_file(path, max_file_bytes);
   if (!text) throw Invalid(text.error().message);
@@ -24,7 +29,10 @@ toml::table parse_file(const std::string& path) {
     std::string_view hint;
     if (icontains(cause, "utf-8") || cause.find("\\u0000") != std::string_view::npos) hint = "; save the file as UTF-8";
     if (icontains(cause, "escape sequence")) hint = "; put text with backslashes in 'single quotes'";
-    if (icontains(cause, "\\u201")) hint = "; use straight quotes, not curly ones";
+    const auto line = line_of(*text, error.source().begin.line);
+    // The first two bytes of the curly quotes, the long dashes and the odd spaces.
+    if (line.find("\xe2\x80") != std::string_view::npos)
+      hint = "; use straight quotes and plain dashes, not curly ones";
     throw Invalid(concat(path, ":", error.source().begin.line, ": ", printable(cause), hint));
   }
 }

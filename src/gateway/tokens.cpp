@@ -1,11 +1,7 @@
 #include "gateway/tokens.hpp"
 
-#include <jwt.h>
-#include <openssl/err.h>
-
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
-#include <cstdlib>
 
 #include "base/digest.hpp"
 #include "base/file.hpp"
@@ -28,18 +24,6 @@ constexpr Duration min_refresh_interval = 2s;
 constexpr Duration fetch_timeout = 5s;
 constexpr double not_before_leeway_seconds = 60;
 
-using Token = std::unique_ptr<jwt_t, decltype(&jwt_free)>;
-
-/// With no key, libjwt parses without verifying.
-Token decode(const std::string& text, std::string_view key) {
-  jwt_t* token = nullptr;
-  const int error = jwt_decode(&token, text.c_str(), reinterpret_cast<const unsigned char*>(key.data()),
-                               static_cast<int>(key.size()));
-  // An error left in the thread's queue would be taken for that of its next TLS call.
-  ERR_clear_error();
-  return {error == 0 ? token : nullptr, jwt_free};
-}
-
 TokenCheck invalid(std::string_view reason) { return {.reason = reason}; }
 
 std::string claim_text(const json::object& claims, std::string_view name) {
@@ -55,10 +39,9 @@ bool is_for(const json::value* named, std::string_view audience) {
   return named->is_array() ? std::ranges::count(named->get_array(), wanted) > 0 : *named == wanted;
 }
 
-TokenCheck judge_claims(jwt_t* token, const config::JwtSettings& settings) {
-  const std::unique_ptr<char, decltype(&std::free)> text(jwt_get_grants_json(token, nullptr), std::free);
+TokenCheck judge_claims(std::string_view payload, const config::JwtSettings& settings) {
   json::error_code error;
-  const auto document = json::parse(text ? text.get() : "", error);
+  const auto document = json::parse(payload, error);
   if (!document.is_object()) return invalid("its claims are not a JSON object");
   const auto& claims = document.get_object();
 
@@ -82,20 +65,15 @@ TokenCheck judge_claims(jwt_t* token, const config::JwtSettings& settings) {
   return check;
 }
 
-TokenCheck verify(const std::string& text, const std::vector<SigningKey>& keys, const config::JwtSettings& settings) {
-  const auto unverified = looks_like_jwt(text) ? decode(text, {}) : Token(nullptr, jwt_free);
-  if (!unverified || jwt_get_alg(unverified.get()) == JWT_ALG_NONE) {
-    return invalid("it is not a JSON Web Token signed with an HS, RS or ES algorithm");
-  }
-  const std::string_view algorithm = jwt_alg_str(jwt_get_alg(unverified.get()));
-  const char* id = jwt_get_header(unverified.get(), "kid");
-  bool has_key = !settings.secret.empty();
+TokenCheck verify(std::string_view token, const std::vector<SigningKey>& keys, const config::JwtSettings& settings) {
+  const auto header = looks_like_jwt(token) ? read_header(token) : std::nullopt;
+  if (!header) return invalid("it is not a JSON Web Token signed with an HS, RS, PS or ES algorithm");
+  bool has_key = false;
   for (const auto& key : keys) {
-    if (id != nullptr && !key.id.empty() && key.id != id) continue;
+    if (!header->key_id.empty() && !key.id.empty() && key.id != header->key_id) continue;
     has_key = true;
-    // The key decides the algorithm. Otherwise a public key could be used as an HMAC secret.
-    if (!algorithm.starts_with(key.algorithms)) continue;
-    if (const auto token = decode(text, key.material)) return judge_claims(token.get(), settings);
+    if (!key.algorithm.empty() && key.algorithm != header->algorithm) continue;
+    if (const auto payload = verified_payload(token, key)) return judge_claims(*payload, settings);
   }
   if (has_key) return invalid("its signature is wrong");
   return {.outcome = Outcome::unknown_key, .reason = "its key is not in the key set"};
@@ -109,8 +87,8 @@ bool looks_like_jwt(std::string_view token) {
 }
 
 Result<std::shared_ptr<TokenVerifier>> TokenVerifier::make(const config::JwtSettings& settings) {
-  // The first call seeds the JSON library under libjwt, which must not happen on two threads at once.
-  decode("e30.e30.", {});
+  // The first call seeds the JSON library under cjose, which must not happen on two threads at once.
+  read_header("e30.e30.");
   auto verifier = std::make_shared<TokenVerifier>(settings);
   if (const auto& url = settings.jwks_url) {
     verifier->origin_ = {.server = url->server, .pool_name = "jwks " + url->server.text()};
@@ -122,7 +100,7 @@ Result<std::shared_ptr<TokenVerifier>> TokenVerifier::make(const config::JwtSett
     const auto adopted = verifier->adopt(read_file(settings.jwks_file, max_jwks_bytes));
     if (!adopted) return adopted.error();
   } else {
-    verifier->keys_ = std::make_shared<Keys>(Keys{{"", "HS", settings.secret}});
+    verifier->keys_ = std::make_shared<Keys>(Keys{SigningKey::from_secret(settings.secret)});
   }
   return verifier;
 }
@@ -149,7 +127,7 @@ TokenCheck TokenVerifier::check_now(std::string_view token) {
   const auto keys = keys_;
   lock.unlock();
 
-  auto checked = verify(std::string(token), *keys, settings_);
+  auto checked = verify(token, *keys, settings_);
   lock.lock();
   if (checked.outcome == Outcome::unknown_key && last_read_failed_) checked.outcome = Outcome::keys_unavailable;
   if (checked.outcome == Outcome::valid && keys == keys_) {
@@ -189,7 +167,8 @@ Result<> TokenVerifier::adopt(const Result<std::string>& jwks) {
   read_at_ = http::now();
   last_read_failed_ = !keys;
   if (!keys) return Error{"identity.jwt.jwks cannot be used: " + keys.error().message};
-  if (*keys != *keys_) {
+  if (*jwks != jwks_) {
+    jwks_ = *jwks;
     keys_ = std::make_shared<Keys>(std::move(*keys));
     remembered_.clear();
   }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "config/settings.hpp"
-#include "gateway/jwks.hpp"
+#include "gateway/jose.hpp"
 #include "http/upstreams.hpp"
 
 namespace semel::gateway {
@@ -55,6 +55,8 @@ class TokenVerifier : public std::enable_shared_from_this<TokenVerifier> {
 
   std::mutex mutex_;
   std::shared_ptr<const Keys> keys_ = std::make_shared<Keys>();
+  /// What they were read from.
+  std::string jwks_;
   /// By the token's SHA-256.
   std::unordered_map<std::string, TokenCheck> remembered_;
   std::optional<http::Instant> read_at_;

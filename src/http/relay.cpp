@@ -30,6 +30,8 @@ void Relay::move_request_body() {
 }
 
 void Relay::move_reply_body() {
+  // Only output that the kernel has refused wakes the relay when it leaves.
+  exchange_.flush();
   if (exchange_.client().stream.unsent() >= Stream::high_water) return;
   for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) exchange_.write_body(piece);
 }

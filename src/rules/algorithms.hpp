@@ -7,8 +7,6 @@
 //   charge(state, cost, now)    the state after an admission
 // `judge`, at the end, turns those into a Decision.
 
-#include <libdivide.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <map>
@@ -26,17 +24,20 @@ inline constexpr Time never_used{Duration::min() / 4};
 /// Divides by multiplying. The processor's own divisions took a third of a decision's time.
 class Divisor {
  public:
-  explicit Divisor(std::int64_t value) : value_(value), inverse_(static_cast<std::uint64_t>(value)) {}
+  explicit Divisor(std::int64_t value) : value_(value), inverse_(UINT64_MAX / static_cast<std::uint64_t>(value)) {}
 
   std::int64_t value() const { return value_; }
   /// For a number that is not negative.
   std::int64_t rounding_up(std::int64_t number) const {
-    return static_cast<std::int64_t>(static_cast<std::uint64_t>(number + value_ - 1) / inverse_);
+    const auto raised = number + value_ - 1;
+    // Below 2^63 the estimate is right, or one too small.
+    const auto estimate = static_cast<std::int64_t>((static_cast<__uint128_t>(raised) * inverse_) >> 64);
+    return estimate + (raised - (estimate * value_) >= value_ ? 1 : 0);
   }
 
  private:
   std::int64_t value_;
-  libdivide::divider<std::uint64_t> inverse_;
+  std::uint64_t inverse_;
 };
 
 class Fixed {

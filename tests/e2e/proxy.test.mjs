@@ -1,0 +1,218 @@
+import assert from "node:assert/strict";
+import crypto from "node:crypto";
+import { once } from "node:events";
+import http from "node:http";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { setTimeout as sleep } from "node:timers/promises";
+import { WebSocket, WebSocketServer } from "ws";
+
+import { listen, startApi, startRawApi } from "./support/api.mjs";
+import { freePort, gate, sanitized, test, times, until } from "./support/basics.mjs";
+import { assertProblem, connect, exchange, open } from "./support/client.mjs";
+import { startGateway, startPair } from "./support/semel.mjs";
+
+const echo = (request, response) => response.end(request.body);
+
+test("a request and its reply pass unchanged", async (t) => {
+  const { api, gateway } = await startPair(t, "", (request, response) => {
+    response.writeHead(418, "Short And Stout", { "set-cookie": ["a=1", "b=2"] }).end(request.body);
+  });
+  const body = crypto.randomBytes(3_000_000);
+  const reply = await gateway.send("/a//B/%6c?x=1&x=%20", { method: "PUT", body, headers: { host: "shop.example" } });
+  assert.deepEqual([reply.status, reply.headers["set-cookie"]], [418, ["a=1", "b=2"]]);
+  assert.ok(reply.bytes.equals(body));
+  const [{ method, url, headers }] = api.calls;
+  assert.deepEqual([method, url, headers.host], ["PUT", "/a//B/%6c?x=1&x=%20", "shop.example"]);
+});
+
+test("pipelined requests are answered in order, over one pooled connection", async (t) => {
+  const { api, gateway } = await startPair(t, "", (request, response) => response.end(`<${request.url}>`));
+  const requests = Array.from({ length: 300 }, (_, i) => `GET /${i} HTTP/1.1\r\nHost: a\r\n\r\n`).join("");
+  const received = await exchange(gateway.port, `${requests}GET /300 HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n`);
+  assert.deepEqual(
+    received.match(/<.*?>/g),
+    Array.from({ length: 301 }, (_, i) => `</${i}>`),
+  );
+  assert.equal(api.sockets.size, 1);
+});
+
+test("a chunked body that arrives byte by byte is whole", async (t) => {
+  const { gateway } = await startPair(t, "", echo);
+  const wire = await connect(gateway.port);
+  wire.socket.setNoDelay();
+  const head = "POST / HTTP/1.1\r\nHost: a\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n";
+  for (const byte of `${head}3;x=y\r\nabc\r\n2\r\nde\r\n0\r\nTrailer: 1\r\n\r\n`) {
+    wire.socket.write(byte);
+    await sleep(1);
+  }
+  assert.match(await wire.closed, /^HTTP\/1.1 200 .*\r\n\r\nabcde$/s);
+});
+
+test("100-continue invites the body, unless the request is refused", async (t) => {
+  const { gateway } = await startPair(t, 'limits = ["one"]\nlimit.one.rate = "1/h"', echo);
+  const head = "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n";
+  const wire = await connect(gateway.port, head);
+  await wire.sees(/^HTTP\/1.1 100 Continue\r\n\r\n$/);
+  wire.socket.write("hello");
+  await wire.sees(/HTTP\/1.1 200 .*hello$/s);
+  assert.match(await exchange(gateway.port, head), /^HTTP\/1.1 429 /);
+});
+
+test("HEAD, 204 and 304 have no body and leave the connection usable", async (t) => {
+  const api = await startRawApi(t, (socket, request) => {
+    const status = /^\w+ \/(\d+)/.exec(request)[1];
+    socket.write(`HTTP/1.1 ${status} X\r\nContent-Length: 4\r\n\r\n${request.startsWith("GET /200") ? "last" : ""}`);
+  });
+  const gateway = await startGateway(t, "", { upstream: api.url });
+  const lines = ["HEAD /200 HTTP/1.1", "GET /204 HTTP/1.1", "GET /304 HTTP/1.1", "GET /200 HTTP/1.0"];
+  assert.deepEqual(
+    (await exchange(gateway.port, lines.map((l) => `${l}\r\nHost: a\r\n\r\n`).join(""))).split("\r\n\r\n"),
+    [
+      "HTTP/1.1 200 X\r\nContent-Length: 4",
+      "HTTP/1.1 204 X",
+      "HTTP/1.1 304 X\r\nContent-Length: 4",
+      "HTTP/1.1 200 X\r\nConnection: close\r\nContent-Length: 4",
+      "last",
+    ],
+  );
+});
+
+test("hop-by-hop, forwarding and Semel headers from a client stop at the gateway", async (t) => {
+  const { api, gateway } = await startPair(t);
+  const dropped = ["X-Private", "Keep-Alive", "TE", "Upgrade", "Forwarded", "X_Forwarded_For", "Semel-Attempt"];
+  const headers = Object.fromEntries([...dropped, "X-Forwarded-For", "X-Forwarded-Proto"].map((name) => [name, "x"]));
+  await gateway.send("/", { headers: { ...headers, connection: "X-Private", host: "shop.example", accept: "*/*" } });
+  assert.deepEqual(api.calls[0].headers, {
+    host: "shop.example",
+    accept: "*/*",
+    "x-forwarded-for": "127.0.0.1",
+    "x-forwarded-proto": "http",
+    "x-forwarded-host": "shop.example",
+  });
+});
+
+test("a trusted proxy's forwarding headers go on", async (t) => {
+  const { api, gateway } = await startPair(t, 'trusted_proxies = ["127.0.0.0/8"]');
+  await gateway.send("/", { headers: { "x-forwarded-for": "203.0.113.9", "x-forwarded-proto": "https" } });
+  const { headers } = api.calls[0];
+  assert.deepEqual([headers["x-forwarded-for"], headers["x-forwarded-proto"]], ["203.0.113.9, 127.0.0.1", "https"]);
+});
+
+test("a route has its own upstream, prefix and headers", async (t) => {
+  const other = await startApi(t);
+  const route = `match = "/v2/{rest...}", strip_prefix = "/v2", upstream = "${other.url}/base", upstream_host = "upstream"`;
+  const gateway = await startGateway(t, `route = [{ ${route}, set_headers = { X-Edge = "1" } }]`);
+  await gateway.send("/v2/a%20b?q", { headers: { "x-edge": "0", host: "shop.example" } });
+  const [{ url, headers }] = other.calls;
+  assert.deepEqual([url, headers.host, headers["x-edge"]], ["/base/a%20b?q", `127.0.0.1:${other.port}`, "1"]);
+  assertProblem(await gateway.send("/v1"), 404, "ROUTE_NOT_FOUND");
+  assertProblem(await gateway.send("/v2/..%2fsecret"), 400, "PATH_AMBIGUOUS");
+});
+
+test("each event of a stream is passed on before the next exists", async (t) => {
+  const streaming = gate();
+  const { gateway } = await startPair(t, "", (request, response) => {
+    response.writeHead(200, { "content-type": "text/event-stream" }).flushHeaders();
+    streaming.open(response);
+  });
+  const reply = await open(`${gateway.url}/`);
+  for (const event of ["data: 1\n\n", "data: 2\n\n"]) {
+    (await streaming).write(event);
+    assert.equal(String((await once(reply, "data"))[0]), event);
+  }
+  reply.destroy();
+  await once(await streaming, "close");
+});
+
+test("a stalled reader holds up the writer, and memory stays flat, in both directions", async (t) => {
+  const piece = Buffer.alloc(1 << 20);
+  let written = 0;
+  function* pieces() {
+    for (; written < 400; written++) yield piece;
+  }
+  const api = await listen(
+    t,
+    http.createServer((request, response) => request.pipe(response)),
+  );
+  const gateway = await startGateway(t, "", { upstream: api.url });
+  const before = gateway.residentMegabytes();
+  const request = http.request(gateway.url, { method: "POST", headers: { connection: "keep-alive" }, agent: false });
+  const upload = pipeline(Readable.from(pieces(), { highWaterMark: 1 }), request);
+  const [reply] = await once(request, "response");
+  for (let seen = -1; seen !== written; await sleep(300)) seen = written;
+  assert.ok(written < 200, `${written} MB were taken`);
+
+  let received = 0;
+  for await (const data of reply) received += data.length;
+  await upload;
+  assert.equal(received, 400 << 20);
+  assert.ok(sanitized || gateway.residentMegabytes() - before < 16);
+});
+
+test("a WebSocket carries messages both ways, and its close", async (t) => {
+  const api = await listen(t, http.createServer());
+  new WebSocketServer({ server: api.server }).on("connection", (peer) => {
+    peer.on("message", (data) => (data.length > 0 ? peer.send(data) : peer.close(4000)));
+  });
+  const gateway = await startGateway(t, "", { upstream: api.url });
+  const socket = new WebSocket(gateway.url.replace("http", "ws"));
+  await once(socket, "open");
+  for (const size of [1, 5_000_000, 100]) {
+    const message = crypto.randomBytes(size);
+    socket.send(message);
+    assert.ok(message.equals((await once(socket, "message"))[0]));
+  }
+  socket.send("");
+  assert.equal((await once(socket, "close"))[0], 4000);
+});
+
+test("many connections over several threads each get their own replies", async (t) => {
+  const { gateway } = await startPair(t, "", echo);
+  const agent = new http.Agent({ keepAlive: true });
+  t.defer(() => agent.destroy());
+  await times(40, async (client) => {
+    for (let round = 0; round < 25; round++) {
+      const body = `${client}:${round};`.repeat(round * 100);
+      assert.equal((await gateway.send("/", { method: "POST", body, agent })).text, body);
+    }
+  });
+});
+
+test("an upstream that is down, silent or garbled gets its own code", async (t) => {
+  const api = await startRawApi(
+    t,
+    (socket, request) => request.includes("/garbled") && socket.write("SSH-2.0\r\n\r\n"),
+  );
+  const down = `{ match = "/down", upstream = "http://127.0.0.1:${await freePort()}" }`;
+  const gateway = await startGateway(t, `route = [${down}, { match = "/silent", upstream_timeout = "200ms" }]`, {
+    upstream: api.url,
+  });
+  assertProblem(await gateway.send("/down"), 502, "UPSTREAM_UNREACHABLE");
+  assertProblem(await gateway.send("/silent"), 504, "UPSTREAM_TIMEOUT");
+  assertProblem(await gateway.send("/garbled"), 502, "UPSTREAM_FAILED");
+});
+
+test("a reply that is cut short never looks whole, and one that ends by closing does", async (t) => {
+  const framing = { length: "Content-Length: 9\r\n", chunks: "Transfer-Encoding: chunked\r\n", closing: "" };
+  const api = await startRawApi(t, (socket, request) => {
+    socket.end(`HTTP/1.1 200 OK\r\n${framing[/\/(\w+)/.exec(request)[1]]}\r\n1\r\na\r\n`);
+  });
+  const gateway = await startGateway(t, "", { upstream: api.url });
+  await assert.rejects(gateway.send("/length"));
+  await assert.rejects(gateway.send("/chunks"));
+  assert.equal((await gateway.send("/closing")).text, "1\r\na\r\n");
+});
+
+test("when a pooled connection dies unanswered, a GET goes again and a POST does not", async (t) => {
+  const { api, gateway } = await startPair(t, "", (request, response) => {
+    if (request.socket.used) return request.socket.destroy();
+    request.socket.used = true;
+    response.end();
+  });
+  const lines = ["GET /", "GET /", "POST /"].map((line) => `${line} HTTP/1.1\r\nHost: a\r\n\r\n`);
+  const wire = await connect(gateway.port, lines.join(""));
+  await until(() => wire.received.match(/HTTP\/1.1 \d+/g)?.length === 3);
+  assert.equal(api.calls.filter(({ method }) => method === "POST").length, 1);
+  assert.match(wire.received, /^HTTP\/1.1 200 .*HTTP\/1.1 200 /s);
+});

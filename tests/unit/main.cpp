@@ -1,0 +1,10 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+int main(int count, char** arguments) {
+  // The same cases on every run, unless the caller asks for others.
+  setenv("RC_PARAMS", "seed=1 max_success=200", 0);
+  testing::InitGoogleTest(&count, arguments);
+  return RUN_ALL_TESTS();
+}
