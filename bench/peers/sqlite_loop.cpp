@@ -37,7 +37,7 @@ int main(int count, char** values) {
   using Clock = std::chrono::steady_clock;
   const std::chrono::duration<double> length(std::stod(arguments[2]));
   std::mt19937_64 random(std::random_device{}());
-  double keys = 0;
+  int keys = 0;
   for (const auto start = Clock::now(); Clock::now() - start < length; ++keys) {
     const auto key = std::to_string(random());
     for (auto* statement : {claim, record}) {

@@ -34,6 +34,9 @@ class QueuedFile final : public LineFile {
     logger_->flush_on(spdlog::level::info);
   }
 
+  // Waits for the queue's thread before the file closes.
+  ~QueuedFile() override { queue_.reset(); }
+
   void write(std::string_view line) override {
     logger_->log(spdlog::level::info, spdlog::string_view_t(line));
     if (!check_.due()) return;

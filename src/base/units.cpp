@@ -90,7 +90,7 @@ std::string format_time(Time time) {
   const auto whole = std::chrono::floor<std::chrono::seconds>(time);
   const std::time_t seconds = whole.time_since_epoch().count();
   std::tm parts{};
-  gmtime_r(&seconds, &parts);
+  (void)gmtime_r(&seconds, &parts);
   std::array<char, 32> text{};
   const auto size = std::strftime(text.data(), text.size(), "%FT%T", &parts);
   const auto millis = std::to_string(1'000 + ((time - whole).count() / 1'000));

@@ -156,7 +156,7 @@ Result<> list_keys(const config::Flags& flags, const KeysOptions& options) {
   } else if (records.empty()) {
     std::cout << "No keys.\n";
   } else {
-    const auto row = [](auto id, auto state, auto created, auto key, auto request) {
+    const auto row = [](const auto& id, const auto& state, const auto& created, const auto& key, const auto& request) {
       std::cout << std::left << std::setw(34) << id << std::setw(12) << state << std::setw(26) << created
                 << std::setw(36) << key << "  " << request << '\n';
     };

@@ -11,11 +11,9 @@
 
 #include "config/load.hpp"
 
-namespace toml {
-inline namespace v3 {
+namespace toml::inline v3 {
 class node;
-}
-}  // namespace toml
+}  // namespace toml::inline v3
 
 namespace semel::config {
 

@@ -36,7 +36,7 @@ class ShardLocks {
   explicit ShardLocks(std::span<const Part> parts) {
     for (const auto& part : parts) {
       auto* shard = part.counter.shard;
-      const auto place = std::lower_bound(shards_.begin(), shards_.end(), shard, std::less<>{});
+      const auto place = std::ranges::lower_bound(shards_, shard);
       if (place == shards_.end() || *place != shard) shards_.insert(place, shard);
     }
     for (auto* shard : shards_) shard->lock();
@@ -73,6 +73,7 @@ Admission::Admission(std::initializer_list<Charge> charges) : Admission() {
   for (const auto& charge : charges) add(charge);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): `add` keeps the shards within what ShardLocks can hold.
 Admission::~Admission() {
   if (status_ == Status::admitted) {
     for (const auto& part : parts_) {

@@ -28,7 +28,7 @@ class ForwardClock final : public Clock {
   mutable Duration skipped_{};
 };
 
-const Limit& validated(const Limit& limit) {
+Limit validated(const Limit& limit) {
   if (const auto valid = limit.validate(); !valid) throw std::invalid_argument("semel: " + valid.error().message);
   return limit;
 }

@@ -7,7 +7,7 @@
 namespace semel::gateway {
 namespace {
 
-using Kind = config::KeyPart::Kind;
+using PartKind = config::KeyPart::Kind;
 
 struct Applied {
   const config::LimitSettings* settings;
@@ -47,15 +47,15 @@ void append_parameter(std::string& key, const Request& request, std::string_view
 void append_part(std::string& key, const Request& request, const config::KeyPart& part) {
   const auto& identity = request.identity;
   switch (part.kind) {
-    case Kind::caller:
+    case PartKind::caller:
       if (!identity.verified) return append_address(key, request.client);
       append_delimited(key, identity.tenant);
       return append_delimited(key, identity.principal);
-    case Kind::route: return append_delimited(key, request.route->shape);
-    case Kind::ip: return append_address(key, request.client);
-    case Kind::tenant: return append_delimited(key, identity.tenant);
-    case Kind::param: return append_parameter(key, request, part.name);
-    case Kind::header:
+    case PartKind::route: return append_delimited(key, request.route->shape);
+    case PartKind::ip: return append_address(key, request.client);
+    case PartKind::tenant: return append_delimited(key, identity.tenant);
+    case PartKind::param: return append_parameter(key, request, part.name);
+    case PartKind::header:
       if (iequals(part.name, "Host")) return append_delimited(key, lowered(request.head.host));
       const auto found = request.head.find(part.name);
       return append_value(key, found.value, found.count);
@@ -77,7 +77,7 @@ AppliedLimits add_charges(const Request& request, Admission& admission) {
     const auto& limit = request.plan->limits[index];
     const auto& settings = limit.settings;
     // A preflight is the browser's doing, so it counts only where everyone is counted together.
-    const auto tells_callers_apart = [](const config::KeyPart& part) { return part.kind != Kind::route; };
+    const auto tells_callers_apart = [](const config::KeyPart& part) { return part.kind != PartKind::route; };
     if (request.preflight && std::ranges::any_of(settings.by, tells_callers_apart)) continue;
     key.clear();
     for (const auto& part : settings.by) append_part(key, request, part);

@@ -3,3 +3,4 @@ semel_folder(http
           upstreams.cpp
   PUBLIC semel_base
   PRIVATE Boost::headers OpenSSL::SSL)
+target_compile_definitions(semel_http PRIVATE BOOST_ASIO_NO_DEPRECATED)

@@ -45,7 +45,7 @@ std::string_view current_date() {
   if (const auto second = std::time(nullptr); second != written_at) {
     written_at = second;
     std::tm parts{};
-    gmtime_r(&second, &parts);
+    (void)gmtime_r(&second, &parts);
     if (std::strftime(text.data(), text.size(), "%a, %d %b %Y %T GMT", &parts) == 0) text[0] = 0;
   }
   return text.data();

@@ -82,8 +82,7 @@ Result<std::unique_ptr<Listener>> Listener::open(Loop& loop, const HostPort& add
   try {
     auto& io = loop.state().io;
     const auto found = Tcp::resolver(io).resolve(address.host, std::to_string(address.port), Tcp::resolver::passive);
-    const auto v4 =
-        std::find_if(found.begin(), found.end(), [](const auto& e) { return e.endpoint().address().is_v4(); });
+    const auto v4 = std::ranges::find_if(found, [](const auto& e) { return e.endpoint().address().is_v4(); });
     const auto endpoint = (v4 != found.end() ? v4 : found.begin())->endpoint();
     return std::unique_ptr<Listener>(
         std::make_unique<OpenListener>(std::make_shared<Acceptor>(io, endpoint, std::move(on_accept))));

@@ -101,11 +101,11 @@ Signal::Signal(Loop& loop) : loop_(loop), state_(std::make_shared<State>(loop.st
   loop.state().signals.push_back(*state_);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): cancelling a timer cannot fail.
 Signal::~Signal() {
   auto& signals = loop_.state().signals;
   signals.erase(signals.iterator_to(*state_));
-  ErrorCode ignored;
-  state_->timer.cancel(ignored);
+  state_->timer.cancel();
   stop_if_finished(loop_);
 }
 

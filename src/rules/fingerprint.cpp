@@ -69,7 +69,7 @@ bool append_parts(std::string& out, std::string_view body, std::string_view boun
   body.remove_prefix(opening.size());
   // memmem takes linear time whatever the boundary is.
   while (const void* found = memmem(body.data(), body.size(), delimiter.data(), delimiter.size())) {
-    const std::string_view part(body.data(), static_cast<const char*>(found));
+    const std::string_view part(body.begin(), static_cast<const char*>(found));
     append_delimited(out, part);
     body.remove_prefix(part.size() + delimiter.size());
   }

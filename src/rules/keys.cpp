@@ -15,7 +15,10 @@ std::optional<std::string> unquote(std::string_view value) {
   std::string out;
   for (std::size_t i = 1; i < value.size(); ++i) {
     if (value[i] == '"') return i + 1 == value.size() ? std::optional(out) : std::nullopt;
-    if (value[i] == '\\' && (++i == value.size() || (value[i] != '"' && value[i] != '\\'))) return std::nullopt;
+    if (value[i] == '\\') {
+      ++i;
+      if (i == value.size() || (value[i] != '"' && value[i] != '\\')) return std::nullopt;
+    }
     out += value[i];
   }
   return std::nullopt;

@@ -26,7 +26,7 @@ void check(sqlite3_stmt* statement, int code) {
   if (code != SQLITE_OK) fail(sqlite3_db_handle(statement));
 }
 
-const std::string& existing(const std::string& path, Database::Missing missing) {
+std::string existing(const std::string& path, Database::Missing missing) {
   // Stored replies are private, and SQLite would create the file readable by everyone.
   if (missing == Database::Missing::create) {
     const int file = open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);

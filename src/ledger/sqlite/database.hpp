@@ -54,7 +54,7 @@ class Statement {
 
   /// Binds ?1, ?2 and so on.
   Rows query(const auto&... values) {
-    [[maybe_unused]] int index = 0;
+    [[maybe_unused]] int index = 0;  // NOLINT(misc-const-correctness): not so with no values.
     (bind(++index, values), ...);
     return Rows(statement_.get());
   }
