@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <variant>
@@ -8,7 +9,19 @@ namespace semel {
 
 /// A failure, in words that can be shown to a person. A refusal (limited, replayed) is a value, not an Error.
 struct Error {
+  enum class Kind : std::uint8_t {
+    /// Nothing was changed.
+    failed,
+    /// The arguments were wrong, and nothing was changed.
+    invalid,
+    /// Another transaction was in the way. Nothing was changed, and running the whole transaction again can succeed.
+    conflict,
+    /// The connection was lost at the commit, so the change may or may not have been made.
+    outcome_unknown,
+  };
+
   std::string message;
+  Kind kind = Kind::failed;
 };
 
 /// A value or an Error. Asking for the one that is not there throws std::bad_variant_access.

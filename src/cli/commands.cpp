@@ -4,31 +4,43 @@
 
 #include "base/text.hpp"
 #include "gateway/server.hpp"
-#include "ledger/sqlite/sqlite_keys.hpp"
 
 namespace semel::cli {
 
-Result<std::unique_ptr<ledger::KeyStore>> open_key_store(const config::LedgerSettings& settings) {
-  return ledger::sqlite::open_keys(settings.sqlite_path, settings.migrate, wall_clock());
+std::unique_ptr<ledger::Store> choose_store(const config::LedgerSettings& settings) {
+  const LedgerOptions options{.migrate = settings.migrate};
+  return settings.postgres_url.empty() ? ledger::sqlite_store(settings.sqlite_path, options)
+                                       : ledger::postgres_store(settings.postgres_url, options);
+}
+
+Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags) {
+  auto settings = config::load_ledger(flags);
+  if (!settings) return settings.error();
+  settings->migrate = false;
+  return choose_store(*settings);
 }
 
 Result<> check(const config::Flags& flags) {
   const auto settings = config::load(flags);
   if (!settings) return settings.error();
   if (auto loaded = gateway::Server::check(*settings); !loaded) return loaded;
-  if (auto usable = ledger::sqlite::check(settings->ledger.sqlite_path, settings->ledger.migrate); !usable)
-    return usable;
+  if (auto usable = choose_store(settings->ledger)->check(); !usable) return usable;
   for (const auto& warning : settings->warnings) std::cerr << "warning: " << warning << '\n';
   std::cout << concat("The settings are valid. Limits: ", settings->limits.size(),
                       ". Routes: ", settings->routes.size(), ".\n");
   return {};
 }
 
-Result<> migrate(const config::Flags& flags) {
+Result<> migrate(const config::Flags& flags, bool print) {
+  if (print) {
+    std::cout << ledger::postgres_migration();
+    return {};
+  }
   auto settings = config::load_ledger(flags);
   if (!settings) return settings.error();
   settings->migrate = true;
-  if (const auto store = open_key_store(*settings); !store) return store.error();
+  if (const auto opened = choose_store(*settings)->open_ledger(ledger::Store::User::person); !opened)
+    return opened.error();
   std::cout << "The ledger is up to date.\n";
   return {};
 }

@@ -7,16 +7,18 @@
 #include <vector>
 
 #include "config/load.hpp"
-#include "ledger/key_store.hpp"
+#include "ledger/store.hpp"
 
 namespace semel::cli {
 
 /// The one place that knows which stores there are.
-Result<std::unique_ptr<ledger::KeyStore>> open_key_store(const config::LedgerSettings& settings);
+std::unique_ptr<ledger::Store> choose_store(const config::LedgerSettings& settings);
+/// For a command on records. It creates nothing, since a mistyped name must not look like an empty ledger.
+Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags);
 
 Result<> serve(const config::Flags& flags);
 Result<> check(const config::Flags& flags);
-Result<> migrate(const config::Flags& flags);
+Result<> migrate(const config::Flags& flags, bool print);
 
 struct KeysOptions {
   /// An idempotency key, or the id that `list` prints.
@@ -39,5 +41,16 @@ Result<> list_keys(const config::Flags& flags, const KeysOptions& options);
 Result<> show_key(const config::Flags& flags, const KeysOptions& options);
 Result<> resolve_key(const config::Flags& flags, const KeysOptions& options);
 Result<> release_key(const config::Flags& flags, const KeysOptions& options);
+
+struct StockOptions {
+  std::string sku;
+  std::string quantity;
+  std::int64_t limit = 1'000;
+  bool json = false;
+};
+
+Result<> list_stock(const config::Flags& flags, const StockOptions& options);
+Result<> set_stock(const config::Flags& flags, const StockOptions& options);
+Result<> audit_stock(const config::Flags& flags, const StockOptions& options);
 
 }  // namespace semel::cli

@@ -28,11 +28,9 @@ struct Selection {
 std::string id_of(const KeyRecord& record) { return to_hex(bytes_of(record.attempt.digest)); }
 
 Result<Selection> select(const config::Flags& flags, const KeysOptions& options) {
-  auto settings = config::load_ledger(flags);
-  if (!settings) return settings.error();
-  // A mistyped path must not look like an empty ledger.
-  settings->migrate = false;
-  auto store = open_key_store(*settings);
+  const auto place = existing_store(flags);
+  if (!place) return place.error();
+  auto store = (*place)->open_keys(ledger::Store::User::person);
   if (!store) return store.error();
 
   ledger::KeyFilter filter{.state = options.state ? rules::key_state_named(*options.state) : std::nullopt,

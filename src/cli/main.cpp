@@ -15,7 +15,10 @@ class CommandLine {
     add_gateway_flags(
         add(app_, "serve", "Run the gateway. SIGHUP reloads, SIGTERM drains.", [&] { return serve(flags_); }));
     add_gateway_flags(add(app_, "check", "Load the settings as serve would, and stop.", [&] { return check(flags_); }));
-    add(app_, "migrate", "Create the ledger, or bring it to this version.", [&] { return migrate(flags_); });
+    add(app_, "migrate", "Create the ledger, or bring it to this version.", [&] {
+      return migrate(flags_, print_);
+    }).add_flag("--print", print_, "Print PostgreSQL's SQL instead, for a framework's migrations");
+    add_stock_commands(*app_.add_subcommand("stock", "Look at stock, set it and audit it."));
     add_keys_commands(*app_.add_subcommand("keys", "Look at idempotency keys, and settle unknown outcomes."));
   }
 
@@ -35,7 +38,7 @@ class CommandLine {
     auto& command = *parent.add_subcommand(name, description);
     command.callback([this, action = std::move(action)] { chosen_ = action; });
     command.add_option("--config", flags_.config, "A TOML file of settings")->type_name("FILE");
-    command.add_option("--ledger", flags_.ledger, "Where keys are stored; the default is sqlite:semel.db")
+    command.add_option("--ledger", flags_.ledger, "sqlite:PATH or postgres://...; the default is sqlite:semel.db")
         ->type_name("URL");
     return command;
   }
@@ -80,9 +83,27 @@ class CommandLine {
     resolve.add_option("--header", keys_.headers, "\"Name: value\"; may be repeated")->allow_extra_args(false);
   }
 
+  void add_stock_commands(CLI::App& stock) {
+    stock.require_subcommand(1);
+    const auto add_stock_command = [&](const char* name, const char* description, auto action) -> CLI::App& {
+      auto& command = add(stock, name, description, [this, action] { return action(flags_, stock_); });
+      command.add_flag("--json", stock_.json, "Print JSON");
+      return command;
+    };
+    auto& list = add_stock_command("list", "List items by name.", list_stock);
+    list.add_option("--after", stock_.sku, "Start after this item")->type_name("SKU");
+    list.add_option("--limit", stock_.limit, "How many at most; the default is 1000")->check(CLI::Range(1, 1'000'000));
+    auto& set = add_stock_command("set", "Set how many units of an item are on hand.", set_stock);
+    set.add_option("sku", stock_.sku)->required();
+    set.add_option("quantity", stock_.quantity)->required();
+    add_stock_command("audit", "Check every item against its holds. Fails if one is wrong or short.", audit_stock);
+  }
+
   CLI::App app_{"Rate limits and safe retries in front of any HTTP API.", "semel"};
   config::Flags flags_;
   KeysOptions keys_;
+  StockOptions stock_;
+  bool print_ = false;
   std::function<Result<>()> chosen_;
 };
 

@@ -61,16 +61,17 @@ Result<> serve(const config::Flags& flags) {
   allow_all_descriptors();
   auto settings = config::load(flags);
   if (!settings) return settings.error();
-  auto store = open_key_store(settings->ledger);
-  if (!store) return store.error();
-  ledger::KeyLedger ledger(std::move(*store), steady_clock());
+  const auto store = choose_store(settings->ledger);
+  auto keys = store->open_keys(ledger::Store::User::service);
+  if (!keys) return keys.error();
+  ledger::KeyLedger ledger(std::move(*keys), steady_clock());
   const auto started = gateway::Server::start(std::move(*settings), ledger);
   if (!started) return started.error();
 
   auto& server = **started;
   log_warnings(server);
   log::info(concat("listening on ", server.settings().tls ? "https://" : "http://", server.address().text(),
-                   " with the ledger ", server.settings().ledger.sqlite_path));
+                   " with the ledger ", store->name()));
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload(server, flags);
   drain(server, signals);
   return {};

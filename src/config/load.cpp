@@ -81,9 +81,12 @@ LedgerSettings read_ledger(const Value& root, const Flags& flags) {
   }
   const auto text = value.text();
   auto path = trim(text);
-  if (istarts_with(path, "postgres")) value.fail("this version has no PostgreSQL ledger");
+  if (istarts_with(path, "postgres://") || istarts_with(path, "postgresql://")) {
+    ledger.postgres_url = concat("postgres", path.substr(path.find(':')));
+    return ledger;
+  }
   if (!iequals(cut(path, ':'), "sqlite") || path.empty())
-    value.fail(R"(must be "sqlite:" and a path, as in "sqlite:semel.db")");
+    value.fail(R"(must be "sqlite:" and a path, as in "sqlite:semel.db", or a postgres:// URL)");
   if (path == ":memory:") value.fail("must be a file, or a restart would forget every key");
   if (path.starts_with("//")) path.remove_prefix(2);
   ledger.sqlite_path = value.beside_file(std::string(path));

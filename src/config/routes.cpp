@@ -26,7 +26,10 @@ void read_idempotency(const Value& section, const Settings& settings, Idempotenc
                       "credential_headers", "max_request_size", "max_reply_size"});
   if (const auto v = section["mode"]) {
     const auto mode = v.choice({"guarded", "repeatable", "off", "transactional"});
-    if (mode == 3) v.fail("transactional mode needs a PostgreSQL ledger, which this version does not have");
+    out.transactional = mode == 3;
+    if (out.transactional && settings.ledger.postgres_url.empty()) {
+      v.fail("transactional mode needs a PostgreSQL ledger, in the application's own database");
+    }
     out.policy.repeatable = mode == 1;
     out.enabled = mode != 2;
   }
@@ -129,12 +132,13 @@ RouteSettings read_route(const Value& section, const Settings& settings) {
 }  // namespace
 
 bool IdempotencySettings::is_credential(std::string_view header) const {
+  if (iequals(header, "Authorization") || iequals(header, "Cookie")) return true;
   if (credential_headers) {
     return std::ranges::any_of(*credential_headers, [&](const std::string& name) { return iequals(name, header); });
   }
   if (iequals(header, "Idempotency-Key")) return false;
   constexpr std::array<std::string_view, 5> words{"auth", "token", "key", "session", "secret"};
-  return iequals(header, "Cookie") || std::ranges::any_of(words, [&](auto word) { return icontains(header, word); });
+  return std::ranges::any_of(words, [&](auto word) { return icontains(header, word); });
 }
 
 void read_routes(const Value& root, Settings& settings) {

@@ -53,13 +53,14 @@ struct LimitSettings {
 
 struct IdempotencySettings {
   bool enabled = true;
+  bool transactional = false;
   bool required = false;
   Duration wait = std::chrono::milliseconds{200};
   Duration lease = std::chrono::seconds{10};
   Duration retention = std::chrono::hours{24};
   rules::ReplyPolicy policy;
   std::string use_case;
-  /// None for the rule on names.
+  /// Besides Authorization and Cookie. None for the rule on names.
   std::optional<std::vector<std::string>> credential_headers;
   std::size_t max_request_size = std::size_t{10} << 20;
   std::size_t max_reply_size = std::size_t{10} << 20;
@@ -114,7 +115,9 @@ struct IdentitySettings {
 };
 
 struct LedgerSettings {
+  /// Exactly one of these two is set.
   std::string sqlite_path;
+  std::string postgres_url;
   bool migrate = true;
 
   bool operator==(const LedgerSettings&) const = default;

@@ -99,7 +99,7 @@ Problem upstream_failed(const Request& request, const http::Call& call) {
   const auto server = request.route->origin.server.text();
   if (!call.reader().fault() && call.reply().status != 101) {
     const auto limit = format_duration(request.route_settings().upstream.timeout);
-    report(concat(server, " was silent for ", limit));
+    if (request.services.loop.phase() != http::Loop::Phase::aborting) report(concat(server, " was silent for ", limit));
     return {504, "UPSTREAM_TIMEOUT", concat("The API was silent for ", limit, ". The request may have taken effect.")};
   }
   const auto& fault = call.reader().fault();

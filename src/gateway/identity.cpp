@@ -69,12 +69,17 @@ std::string cookie_values(const http::Head& head, std::string_view name) {
 void from_unverified_credential(Request& request) {
   const auto& sources = request.settings().identity;
   const auto use = [&](std::string_view source, std::string_view credential) {
-    if (credential.empty() || !request.identity.principal.empty()) return;
+    if (credential.empty()) return;
+    if (!request.identity.principal.empty()) return append_delimited(request.identity.other_credentials, credential);
     request.identity.principal = concat(source, ":", to_hex(bytes_of(sha256({"principal:", credential}))));
   };
   const auto key = only_value(request, sources.api_key);
   use("api_key", bearer_token(key).value_or(key));
   if (!sources.cookie.empty()) use("cookie", cookie_values(request.head, sources.cookie));
+  if (request.identity.principal.empty() || iequals(sources.api_key, "Authorization")) return;
+  for (const auto& [name, value] : request.head.fields) {
+    if (iequals(name, "Authorization")) use(name, value);
+  }
 }
 
 }  // namespace

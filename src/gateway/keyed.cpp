@@ -70,6 +70,7 @@ Refusal prepare_claim(const Request& request, std::string_view body, ledger::Cla
     if (!request.identity.principal.empty()) break;
     if (settings.is_credential(name) || is_unbelieved_identity(request, name)) credentials.emplace_back(name, value);
   }
+  if (const auto& others = request.identity.other_credentials; !others.empty()) credentials.emplace_back("", others);
   // With two types, the upstream could read the body as something other than what was compared.
   const auto type = head.find("Content-Type");
   const auto fingerprint = rules::fingerprint(
@@ -83,6 +84,7 @@ Refusal prepare_claim(const Request& request, std::string_view body, ledger::Cla
   claim.lease = settings.lease;
   claim.retention = settings.retention;
   claim.repeatable = settings.policy.repeatable;
+  claim.transactional = settings.transactional;
   return std::nullopt;
 }
 
@@ -106,18 +108,15 @@ Refusal answer_from_record(Request& request, const ledger::Claim::Record& record
   if (!record.same_request) {
     return Problem{
         422, "IDEMPOTENT_REQUEST_MISMATCH",
-        request.identity.principal.empty()
-            ? "This key was used for a different request, or with different credentials. Use a new key for a "
-              "new request. For a retry to survive a refreshed credential, the gateway needs [identity] to "
-              "know who the caller is."
+        !request.identity.verified
+            ? "This key was used for a different request, or with different credentials. Send a retry exactly as the "
+              "first time; a new key would run it again. For a retry to survive a refreshed credential, the gateway "
+              "needs [identity] to know who the caller is."
             : "This key was used for a different request. Use a new key for a new request."};
   }
   switch (record.state) {
     case KeyState::finished: send_replay(request, record.reply); return std::nullopt;
-    case KeyState::running:
-      return Problem{409, "IDEMPOTENT_IN_FLIGHT",
-                     "The first request with this key is still running. Try again with the same key.",
-                     Problem::Retry::later};
+    case KeyState::running: return still_in_flight();
     case KeyState::not_kept:
       return Problem{409, "IDEMPOTENT_REPLY_NOT_KEPT",
                      concat("The request has run and was answered ", record.reply.status,

@@ -16,9 +16,20 @@ constexpr Duration late_reply_patience = 10min;
 constexpr std::size_t max_awaited_late_replies = 1'024;
 constexpr Duration settle_retry_interval = 250ms;
 
+}  // namespace
+
 std::string name_of(const ledger::Attempt& attempt) { return "key " + to_hex(bytes_of(attempt.digest)); }
 
-}  // namespace
+Problem still_in_flight() {
+  return {409, "IDEMPOTENT_IN_FLIGHT", "A request with this key is still running. Try again with the same key.",
+          Problem::Retry::later};
+}
+
+Problem reply_not_stored() {
+  return {503, "LEDGER_UNAVAILABLE",
+          "The request was sent, but its outcome cannot be stored yet. Try again with the same key.",
+          Problem::Retry::later};
+}
 
 Problem outcome_unknown() {
   return {409, "IDEMPOTENT_OUTCOME_UNKNOWN",
@@ -34,6 +45,7 @@ KeyedRun::KeyedRun(const Request& request, const ledger::Attempt& attempt)
       call_(services_.upstreams, request.route->origin, request.exchange.signal()),
       share_(services_.buffered_bytes) {
   settlement_.attempt = attempt;
+  settlement_.transactional = route_.idempotency.transactional;
 }
 
 http::Task<Refusal> KeyedRun::execute(Request& request, std::string body) {
@@ -46,6 +58,7 @@ http::Task<Refusal> KeyedRun::execute(Request& request, std::string body) {
     }
   }
   begin_upstream_request(request, call_);
+  if (settlement_.transactional) append_attempt_fields(call_.stream().output());
   call_.end_head(false, body.size());
   call_.write_body(body);
   std::string().swap(body);
@@ -56,14 +69,15 @@ http::Task<Refusal> KeyedRun::execute(Request& request, std::string body) {
   for (; reception == Reception::incomplete; reception = receive(&request)) {
     if (!co_await request.exchange.signal().wait(call_.stream().active_at() + timeout)) break;
   }
-  if (reception == Reception::not_stored) co_return co_await pass_on(request);
+  if (settlement_.transactional) co_return co_await conclude_transaction(request, reception);
+  if (reception == Reception::not_stored) {
+    auto received = std::exchange(settlement_.reply, {call_.reply().status}).body;
+    co_await settle();
+    co_return co_await pass_on(request, std::move(received));
+  }
   if (reception != Reception::whole) co_return co_await give_up(request, reception);
 
-  if (!co_await settle()) {
-    co_return Problem{503, "LEDGER_UNAVAILABLE",
-                      "The request has run, but its reply cannot be stored yet. Try again with the same key.",
-                      Problem::Retry::later};
-  }
+  if (!co_await settle()) co_return reply_not_stored();
   if (streaming_) {
     request.exchange.end_reply();
   } else {
@@ -83,7 +97,9 @@ void KeyedRun::take_head(Request* listener) {
   const auto& reply = call_.reply();
   const auto& settings = route_.idempotency;
   has_head_ = true;
-  settlement_.state = rules::state_after_reply(reply.status, settings.policy);
+  // An application may commit while it writes its reply, so a transactional one is read to its end in any case.
+  settlement_.state =
+      settings.transactional ? KeyState::finished : rules::state_after_reply(reply.status, settings.policy);
   settlement_.reply.status = reply.status;
   if (settlement_.state != KeyState::finished) return;
   if (reply.content_length.value_or(0) > settings.max_reply_size && !call_.reader().done()) {
@@ -91,7 +107,8 @@ void KeyedRun::take_head(Request* listener) {
     return;
   }
   settlement_.reply.headers = storable_fields(reply, settings);
-  streaming_ = listener != nullptr && iequals(rules::media_type(reply.find("Content-Type").value), "text/event-stream");
+  streaming_ = listener != nullptr && !settings.transactional &&
+               iequals(rules::media_type(reply.find("Content-Type").value), "text/event-stream");
   if (!streaming_) return;
   begin_reply(*listener);
   // With no length, the client sees the end only when the whole stream has been stored.
@@ -124,18 +141,15 @@ KeyedRun::Reception KeyedRun::receive(Request* listener) {
 
 http::Task<bool> KeyedRun::settle() {
   co_await services_.ledger.commit(settlement_);
-  settled_ = !settlement_.failure;
-  if (settled_ && !settlement_.applied) {
+  settled_ = settlement_.ends_attempt();
+  if (settled_ && !settlement_.applied && !settlement_.transactional) {
     log::warn(name_of(settlement_.attempt) +
               " was settled by someone else before its reply came; the reply was not stored");
   }
   co_return settled_;
 }
 
-http::Task<Refusal> KeyedRun::pass_on(Request& request) {
-  auto& reply = settlement_.reply;
-  const auto received = std::exchange(reply, {reply.status}).body;
-  co_await settle();
+http::Task<Refusal> KeyedRun::pass_on(Request& request, std::string received) {
   auto& exchange = request.exchange;
   if (!streaming_) {
     begin_reply(request);
@@ -179,15 +193,22 @@ http::Detached KeyedRun::finish(std::unique_ptr<KeyedRun> run) {
       if (!co_await signal.wait(deadline)) break;
     }
     --run->services_.awaited_late_replies;
-    // Even if that was never recorded, the key reads as unknown once its lease has lapsed.
-    if (reception == Reception::incomplete || reception == Reception::lost) co_return;
-    auto& reply = run->settlement_.reply;
-    if (reception == Reception::not_stored) reply = {reply.status};
-    co_await run->settle();
+    auto& settlement = run->settlement_;
+    if (reception == Reception::incomplete || reception == Reception::lost) {
+      settlement.state = KeyState::unknown;
+      settlement.reply = {};
+    } else {
+      if (reception == Reception::not_stored) settlement.reply = {settlement.reply.status};
+      co_await run->settle();
+    }
   }
   while (!run->settled_ && loop.phase() != http::Loop::Phase::aborting) {
     co_await signal.wait(http::now() + settle_retry_interval);
     co_await run->settle();
+  }
+  if (const auto& lost = run->settlement_; !run->settled_ && !lost.transactional && lost.reply.status != 0) {
+    log::error(concat(name_of(lost.attempt), " was answered ", lost.reply.status,
+                      ", but that could not be stored before the end; it will turn unknown"));
   }
 }
 

@@ -35,9 +35,14 @@ class KeyedRun {
   Reception receive(Request* listener);
   void take_head(Request* listener);
   http::Task<bool> settle();
-  http::Task<Refusal> pass_on(Request& request);
+  http::Task<Refusal> pass_on(Request& request, std::string received);
   http::Task<Refusal> give_up(Request& request, Reception reception);
   void begin_reply(Request& request);
+
+  // For transactional mode, in which the ledger and not the reply tells what happened.
+  void append_attempt_fields(std::string& head) const;
+  http::Task<> await_transaction(http::Signal& signal);
+  http::Task<Refusal> conclude_transaction(Request& request, Reception reception);
 
   Services& services_;
   std::shared_ptr<const Plan> plan_;
@@ -53,5 +58,9 @@ class KeyedRun {
 };
 
 Problem outcome_unknown();
+Problem still_in_flight();
+Problem reply_not_stored();
+
+std::string name_of(const ledger::Attempt& attempt);
 
 }  // namespace semel::gateway

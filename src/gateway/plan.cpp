@@ -1,5 +1,6 @@
 #include "gateway/plan.hpp"
 
+#include "base/file.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 
@@ -36,7 +37,7 @@ Result<> plan_routes(Plan& plan) {
   return {};
 }
 
-Result<> load_files(Plan& plan, const Plan* previous) {
+Result<> load_files(Plan& plan, const Plan* previous, Plan::Use use) {
   const auto& settings = plan.settings;
   if (settings.tls) {
     auto tls = http::TlsContext::for_server(settings.tls->certificate, settings.tls->key);
@@ -50,11 +51,14 @@ Result<> load_files(Plan& plan, const Plan* previous) {
     if (!tokens) return tokens.error();
     plan.tokens = std::move(*tokens);
   }
-  if (!settings.access_log.empty()) {
-    auto file = log::LineFile::open(settings.access_log);
-    if (!file) return Error{"access_log: " + file.error().message};
-    plan.access_log = std::move(*file);
+  if (settings.access_log.empty()) return {};
+  if (settings.access_log != "stdout") {
+    if (const auto can = check_writable(settings.access_log); !can) return Error{"access_log: " + can.error().message};
   }
+  if (use == Plan::Use::checking) return {};
+  auto file = log::LineFile::open(settings.access_log);
+  if (!file) return Error{"access_log: " + file.error().message};
+  plan.access_log = std::move(*file);
   return {};
 }
 
@@ -89,13 +93,13 @@ void plan_limits(Plan& plan, const Plan* previous) {
 
 }  // namespace
 
-Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, const Plan* previous) {
+Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, const Plan* previous, Use use) {
   auto plan = std::make_shared<Plan>();
   plan->settings = std::move(settings);
   plan->server.client_timeout = plan->settings.client_timeout;
   plan->server.idle_timeout = plan->settings.idle_timeout;
   if (const auto routes = plan_routes(*plan); !routes) return routes.error();
-  if (const auto files = load_files(*plan, previous); !files) return files.error();
+  if (const auto files = load_files(*plan, previous, use); !files) return files.error();
   plan_limits(*plan, previous);
   return std::shared_ptr<const Plan>(std::move(plan));
 }

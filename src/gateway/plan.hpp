@@ -39,8 +39,12 @@ struct Route {
 /// The settings, with everything that they name loaded and made ready. It never changes: a reload builds another, and a
 /// request keeps the one that it began with.
 struct Plan {
+  /// Checking creates nothing.
+  enum class Use : std::uint8_t { serving, checking };
+
   /// Takes over the counters of `previous`, whose limits change only if the whole plan could be built.
-  static Result<std::shared_ptr<const Plan>> build(config::Settings settings, const Plan* previous);
+  static Result<std::shared_ptr<const Plan>> build(config::Settings settings, const Plan* previous,
+                                                   Use use = Use::serving);
 
   config::Settings settings;
   http::ServerOptions server;

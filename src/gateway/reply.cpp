@@ -41,6 +41,16 @@ void allow_origin(std::string& out, const Request& request) {
   if (origin != "*") out += "Access-Control-Allow-Credentials: true\r\n";
 }
 
+void send_stored(Request& request, const ledger::StoredReply& reply, std::string_view more_fields) {
+  auto& out = request.exchange.begin_reply(reply.status, http::reason_for(reply.status));
+  append(out, reply.headers, more_fields, request.standing.fields, reply.status >= 500 ? do_not_retry_fields : "");
+  expose_fields(out, request);
+  // A receipt, or an operator's reply, has no CORS fields of the application's.
+  const auto allows = [](std::string_view fields) { return icontains(fields, "Access-Control-Allow-Origin:"); };
+  if (!allowed_origin(request).empty() && !allows(reply.headers) && !allows(more_fields)) allow_origin(out, request);
+  request.exchange.end_with(reply.body);
+}
+
 }  // namespace
 
 void begin_upstream_reply(Request& request, const http::Head& reply, RetryAdvice advice) {
@@ -74,14 +84,21 @@ std::string storable_fields(const http::Head& reply, const config::IdempotencySe
 
 void send_replay(Request& request, const ledger::StoredReply& reply) {
   request.outcome = "replayed";
-  auto& out = request.exchange.begin_reply(reply.status, http::reason_for(reply.status));
-  append(out, reply.headers, "Idempotent-Replayed: true\r\n", request.standing.fields,
-         reply.status >= 500 ? do_not_retry_fields : "");
-  expose_fields(out, request);
-  // An operator's reply has no fields of the application's.
-  if (!allowed_origin(request).empty() && !icontains(reply.headers, "Access-Control-Allow-Origin:"))
-    allow_origin(out, request);
-  request.exchange.end_with(reply.body);
+  send_stored(request, reply, "Idempotent-Replayed: true\r\n");
+}
+
+void send_receipt(Request& request, const ledger::StoredReply& receipt, const http::Head* upstream) {
+  constexpr std::array<std::string_view, 5> of_the_body{"Content-Type", "Content-Encoding", "Content-Digest",
+                                                        "Content-MD5", "ETag"};
+  const auto stored = concat("\n", receipt.headers);
+  std::string more;
+  for (const auto& field : upstream != nullptr ? std::span(upstream->fields) : std::span<const http::Field>()) {
+    const bool describes_body = std::ranges::any_of(of_the_body, [&](auto name) { return iequals(name, field.name); });
+    if (describes_body || is_legacy_limit_field(field.name) || icontains(stored, concat("\n", field.name, ":")))
+      continue;
+    http::append_field(more, field.name, field.value);
+  }
+  send_stored(request, receipt, more);
 }
 
 void send_problem(Request& request, const Problem& problem) {

@@ -18,6 +18,10 @@ std::string storable_fields(const http::Head& reply, const config::IdempotencySe
 
 void send_replay(Request& request, const ledger::StoredReply& reply);
 
+/// Answers a transactional request for the first time. `upstream` adds the fields that a receipt does not keep, such as
+/// cookies.
+void send_receipt(Request& request, const ledger::StoredReply& receipt, const http::Head* upstream);
+
 /// If another reply has already begun, this one is only logged, and the connection is cut.
 void send_problem(Request& request, const Problem& problem);
 

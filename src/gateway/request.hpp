@@ -45,6 +45,8 @@ struct Identity {
   std::string tenant;
   /// Only a verified principal is a limit's `caller`.
   bool verified = false;
+  /// With a principal that is not verified, the credentials besides it. They may be what tells two people apart.
+  std::string other_credentials;
   /// Set if the request's credentials failed verification.
   Refusal failure;
 };

@@ -72,7 +72,7 @@ class Server::Worker {
 };
 
 Result<> Server::check(config::Settings settings) {
-  const auto plan = Plan::build(std::move(settings), nullptr);
+  const auto plan = Plan::build(std::move(settings), nullptr, Plan::Use::checking);
   return plan ? Result<>() : plan.error();
 }
 
@@ -118,9 +118,8 @@ void Server::dispatch(const http::Accepted& accepted) {
 
 Result<> Server::reload(config::Settings settings) {
   const auto& old = plan_->settings;
-  if (settings.listen != old.listen || settings.threads != old.threads ||
-      settings.ledger.sqlite_path != old.ledger.sqlite_path) {
-    return Error{"listen, threads and ledger change only with a restart"};
+  if (settings.listen != old.listen || settings.threads != old.threads || settings.ledger != old.ledger) {
+    return Error{"listen, threads, ledger and migrate change only with a restart"};
   }
   auto plan = Plan::build(std::move(settings), plan_.get());
   if (!plan) return plan.error();

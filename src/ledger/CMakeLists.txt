@@ -1,5 +1,14 @@
-find_package(SQLite3 3.35 REQUIRED)
 semel_folder(ledger
-  SOURCES key_ledger.cpp sqlite/database.cpp sqlite/schema.cpp sqlite/sqlite_keys.cpp
+  SOURCES batcher.cpp checks.cpp key_ledger.cpp ledger.cpp
   PUBLIC semel_rules
-  PRIVATE SQLite::SQLite3 Boost::headers)
+  PRIVATE Boost::headers)
+
+# The program needs both stores. A user of the library gets those whose headers are installed.
+find_package(SQLite3 3.35 ${semel_required})
+if(SQLite3_FOUND)
+  add_subdirectory(sqlite)
+endif()
+find_package(PostgreSQL 14 ${semel_required})
+if(PostgreSQL_FOUND)
+  add_subdirectory(postgres)
+endif()

@@ -21,6 +21,14 @@ void move_to_end(std::vector<T>& from, std::vector<T>& to) {
   from.clear();
 }
 
+std::size_t count_within_budget(std::span<Settlement* const> settlements) {
+  std::size_t count = 0;
+  for (std::size_t bytes = 0; count < settlements.size() && bytes < KeyStore::max_batch_bytes; ++count) {
+    bytes += settlements[count]->reply.headers.size() + settlements[count]->reply.body.size();
+  }
+  return count;
+}
+
 // The operation's owner may free it as soon as it hears, so the function cannot run from inside it.
 void finish(Operation& operation) { std::exchange(operation.done, nullptr)(); }
 
@@ -30,10 +38,22 @@ class KeyLedger::Upkeep {
  public:
   Upkeep(KeyStore& store, const Clock& clock) : store_(store), clock_(clock) {}
 
-  void hold(const Claim& claim, Time claimed_at) {
-    const Time due = claimed_at + claim.lease / 3;
-    held_[claim.attempt.id] = {{claim.attempt, claim.lease}, due};
-    next_renewal_ = std::min(next_renewal_, due);
+  void note(Claim& claim, Time claimed_at) {
+    if (claim.failure) return report(*claim.failure);
+    if (!claim.found) {
+      const Time due = claimed_at + claim.lease / 3;
+      held_[claim.attempt.id] = {{claim.attempt, claim.lease}, due};
+      next_renewal_ = std::min(next_renewal_, due);
+      ++claimed_since_reap_;
+      return;
+    }
+    // While the ledger takes no writes, leases lapse. A request that is still ours has no unknown outcome for that.
+    const auto same_key = [&](const auto& entry) {
+      return entry.second.renewal.attempt.digest == claim.attempt.digest;
+    };
+    if (claim.found->state == rules::KeyState::unknown && std::ranges::any_of(held_, same_key)) {
+      claim.found->state = rules::KeyState::running;
+    }
   }
   void drop(const Attempt& attempt) { held_.erase(attempt.id); }
 
@@ -41,11 +61,7 @@ class KeyLedger::Upkeep {
   Duration run() {
     const Time now = clock_.now();
     if (now >= next_renewal_) renew(now);
-    if (now >= next_reap_) {
-      const auto reaped = store_.reap(reap_batch);
-      if (!reaped) report(reaped.error());
-      next_reap_ = reaped && *reaped == reap_batch ? now : now + reap_interval;
-    }
+    if (now >= next_reap_ || (behind_ && claimed_since_reap_ >= reap_batch)) reap(now);
     return std::min(next_renewal_, next_reap_) - now;
   }
 
@@ -58,6 +74,15 @@ class KeyLedger::Upkeep {
     Renewal renewal;
     Time due;
   };
+
+  /// A backlog takes a tenth of the thread's time, or what it needs to keep up with new keys.
+  void reap(Time now) {
+    const auto reaped = store_.reap(reap_batch);
+    if (!reaped) report(reaped.error());
+    behind_ = reaped && *reaped >= reap_batch;
+    claimed_since_reap_ = 0;
+    next_reap_ = clock_.now() + (behind_ ? std::min(reap_interval, (clock_.now() - now) * 9) : reap_interval);
+  }
 
   void renew(Time now) {
     std::vector<Renewal> renewals;
@@ -79,6 +104,8 @@ class KeyLedger::Upkeep {
   boost::unordered_flat_map<std::int64_t, Held> held_;
   Time next_renewal_ = Time::max();
   Time next_reap_;
+  bool behind_ = false;
+  std::int64_t claimed_since_reap_ = 0;
   log::Throttle throttle_;
 };
 
@@ -122,20 +149,21 @@ void KeyLedger::run() {
   while (take(batch, upkeep.run())) {
     if (batch.empty()) continue;
     const Time started = clock_.now();
-    const auto offered = std::span(batch.claims).first(std::min(batch.claims.size(), max_batch_claims));
-    const auto answered = store_->apply(batch.settlements, offered);
-    for (auto* settlement : batch.settlements) {
+    const auto settlements = std::span(batch.settlements).first(count_within_budget(batch.settlements));
+    const auto claims = std::span(batch.claims).first(std::min(batch.claims.size(), max_batch_claims));
+    store_->apply(settlements, claims);
+    for (auto* settlement : settlements) {
       if (settlement->failure) upkeep.report(*settlement->failure);
-      upkeep.drop(settlement->attempt);
+      if (settlement->ends_attempt()) upkeep.drop(settlement->attempt);
       finish(*settlement);
     }
-    for (auto* claim : offered.first(answered)) {
-      if (claim->failure) upkeep.report(*claim->failure);
-      if (!claim->failure && !claim->found) upkeep.hold(*claim, started);
-      finish(*claim);
+    batch.settlements.erase(batch.settlements.begin(), batch.settlements.begin() + std::ssize(settlements));
+    for (auto*& claim : claims) {
+      if (std::exchange(claim->deferred, false)) continue;
+      upkeep.note(*claim, started);
+      finish(*std::exchange(claim, nullptr));
     }
-    batch.settlements.clear();
-    batch.claims.erase(batch.claims.begin(), batch.claims.begin() + static_cast<std::ptrdiff_t>(answered));
+    std::erase(batch.claims, nullptr);
   }
 }
 

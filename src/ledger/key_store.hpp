@@ -31,6 +31,10 @@ struct Operation {
   Attempt attempt;
   /// Set if the ledger failed. The change was then most likely not applied, but may have been.
   std::optional<Error> failure;
+  /// Set by a store that has left it for the next batch.
+  bool deferred = false;
+  /// The application stores the reply itself, with its effect. PostgreSQL only.
+  bool transactional = false;
   /// Runs on the ledger's thread once the change is durable or has failed.
   std::function<void()> done;
 };
@@ -45,6 +49,8 @@ struct Claim : Operation {
   Duration retention{};
   /// The same request may take over a key whose outcome is unknown.
   bool repeatable = false;
+  /// For the store's own use.
+  int deferrals = 0;
 
   struct Record {
     rules::KeyState state = rules::KeyState::running;
@@ -58,12 +64,21 @@ struct Claim : Operation {
 
 /// Ends an attempt. An attempt that was settled as unknown can be settled again.
 struct Settlement : Operation {
-  /// None frees the key.
+  /// None frees the key. For a transactional attempt this holds only if it has no receipt, and `running` just looks
+  /// for one. Every state but `running` and `unknown` fences the attempt off.
   std::optional<rules::KeyState> state;
   StoredReply reply;
 
   /// The answer: false if the key was no longer this attempt's.
   bool applied = false;
+  /// What a transactional attempt has committed.
+  std::optional<StoredReply> receipt;
+  /// Its application is between commit_attempt and COMMIT, so nothing was changed.
+  bool committing = false;
+
+  bool ends_attempt() const {
+    return !failure && (receipt || !applied || (!committing && state != rules::KeyState::running));
+  }
 };
 
 struct Renewal {
@@ -82,6 +97,20 @@ struct KeyRecord {
   StoredReply reply;
 };
 
+/// From either store's row of digest, attempt, the scope's four parts, state, request and the two times.
+KeyRecord read_key_record(const auto& row, StoredReply reply) {
+  const auto text = [&](int column) { return std::string(row.bytes(column)); };
+  KeyRecord record{.attempt = {.id = row.integer(1)},
+                   .scope = {text(2), text(3), text(4), text(5)},
+                   .state = static_cast<rules::KeyState>(row.integer(6)),
+                   .request = text(7),
+                   .created_at = row.time(8),
+                   .expires_at = row.time(9),
+                   .reply = std::move(reply)};
+  row.bytes(0).copy(record.attempt.digest.data(), record.attempt.digest.size());
+  return record;
+}
+
 struct KeyFilter {
   std::optional<rules::KeyDigest> digest;
   std::optional<rules::KeyState> state;
@@ -98,15 +127,15 @@ struct KeyFilter {
 /// A record past its time is absent, and a running one whose lease has lapsed is unknown.
 class KeyStore {
  public:
-  /// A batch stops taking claims once it has read this much of stored replies.
+  /// A batch stops taking claims once it has read this much of stored replies. It writes about as much.
   static constexpr std::size_t max_batch_bytes = std::size_t{32} << 20;
 
   virtual ~KeyStore() = default;
 
-  /// Answers, or fails, all the settlements and then at least one claim, in one commit. Returns how many claims.
-  virtual std::size_t apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) = 0;
+  /// Answers, fails or defers each, in one commit.
+  virtual void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) = 0;
   virtual Result<> renew(std::span<const Renewal> renewals) = 0;
-  /// Deletes up to `most` expired records and says how many.
+  /// Deletes up to `most` expired records of each kind, keys or not, and says how many.
   virtual Result<std::int64_t> reap(std::int64_t most) = 0;
 
   /// Newest first.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <thread>
 
 #include "base/file.hpp"
 #include "base/text.hpp"
@@ -19,7 +20,7 @@ constexpr int checkpoint_pages = 4'000;
   const int code = sqlite3_errcode(connection) & 0xff;
   std::string message = sqlite3_errmsg(connection);
   if (code == SQLITE_IOERR) message += " (is the disk full?)";
-  throw Failure(message, code == SQLITE_BUSY);
+  throw Failure(message, code == SQLITE_BUSY ? Error::Kind::conflict : Error::Kind::failed);
 }
 
 void check(sqlite3_stmt* statement, int code) {
@@ -49,6 +50,8 @@ bool Rows::next() {
   if (code != SQLITE_ROW && code != SQLITE_DONE) fail(sqlite3_db_handle(statement_));
   return code == SQLITE_ROW;
 }
+
+bool Rows::is_null(int column) const { return sqlite3_column_type(statement_, column) == SQLITE_NULL; }
 
 std::int64_t Rows::integer(int column) const { return sqlite3_column_int64(statement_, column); }
 
@@ -102,19 +105,27 @@ Database::Connection Database::connect(const std::string& path) {
   return connection;
 }
 
-Database::Database(const std::string& path, Missing missing)
-    : connection_(connect(existing(path, missing))),
+Database::Database(const std::string& path, Missing missing, const Clock& clock)
+    : connection_(connect(existing(path, missing))), write_blocker_(nullptr, sqlite3_close), clock_(clock) {
+  execute(connection(), "PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -4096");
+}
+
+Database::Database(sqlite3* connection, const Clock& clock)
+    : connection_(connection, [](sqlite3* /*not_ours*/) { return SQLITE_OK; }),
       write_blocker_(nullptr, sqlite3_close),
-      begin_(connection(), "BEGIN IMMEDIATE"),
-      commit_(connection(), "COMMIT") {
-  const auto note_size = [](void* pages, sqlite3* /*connection*/, const char* /*name*/, int count) {
-    *static_cast<int*>(pages) = count;
-    return SQLITE_OK;
-  };
-  sqlite3_wal_hook(connection(), note_size, &log_pages_);
+      clock_(clock) {}
+
+Database::~Database() {
+  if (write_blocker_) sqlite3_wal_autocheckpoint(connection(), usual_checkpoint_pages_);
+}
+
+Statement& Database::operator[](const char* sql) {
+  return statements_.try_emplace(sql, connection(), sql).first->second;
 }
 
 void Database::use_write_ahead_log() {
+  const char* path = sqlite3_db_filename(connection(), "main");
+  if (path == nullptr || *path == 0) return;
   // This change does not wait for the lock by itself, and instances that start together all try it.
   for (int waited_ms = 0;; waited_ms += sqlite3_sleep(10)) {
     try {
@@ -126,20 +137,62 @@ void Database::use_write_ahead_log() {
       if (!failure.busy() || waited_ms > busy_timeout_ms) throw;
     }
   }
-  execute(connection(), "PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -4096");
-  write_blocker_ = connect(sqlite3_db_filename(connection(), "main"));
+  usual_checkpoint_pages_ =
+      static_cast<int>(Statement(connection(), "PRAGMA wal_autocheckpoint").integer().value_or(0));
+  write_blocker_ = connect(path);
+  const auto after_commit = [](void* self, sqlite3* /*connection*/, const char* /*name*/, int pages) {
+    auto& database = *static_cast<Database*>(self);
+    // While a reader keeps the log from starting over, it is tried again only when it has grown some more.
+    if (pages < database.log_pages_tried_) database.log_pages_tried_ = 0;
+    if (pages >= std::max(checkpoint_pages, database.log_pages_tried_ + (checkpoint_pages / 8))) {
+      database.log_pages_tried_ = pages;
+      database.checkpoint();
+    }
+    return SQLITE_OK;
+  };
+  sqlite3_wal_hook(connection(), after_commit, this);
+}
+
+bool Database::in_transaction() const { return sqlite3_get_autocommit(connection()) == 0; }
+
+// SQLite's own waiting sleeps for up to 100 ms at a time, and so loses every race with a busy writer.
+bool Database::try_begin(Duration patience) {
+  const auto usual_timeout = static_cast<int>(Statement(connection(), "PRAGMA busy_timeout").integer().value_or(0));
+  if (usual_timeout != 0) sqlite3_busy_timeout(connection(), 0);
+  const Time deadline = steady_clock().now() + patience;
+  const auto attempt = [&] { return guarded([&] { (*this)["BEGIN IMMEDIATE"].execute(); }); };
+  auto begun = attempt();
+  for (; !begun && begun.error().kind == Error::Kind::conflict && steady_clock().now() < deadline; begun = attempt()) {
+    std::this_thread::sleep_for(std::chrono::microseconds{500});
+  }
+  if (usual_timeout != 0) sqlite3_busy_timeout(connection(), usual_timeout);
+  if (!begun && begun.error().kind != Error::Kind::conflict) throw Failure(begun.error().message);
+  return static_cast<bool>(begun);
+}
+
+void Database::begin() {
+  if (!try_begin(std::chrono::milliseconds{busy_timeout_ms}))
+    throw Failure("database is locked", Error::Kind::conflict);
+}
+
+void Database::rollback() noexcept {
+  if (in_transaction()) sqlite3_exec(connection(), "ROLLBACK", nullptr, nullptr, nullptr);
 }
 
 void Database::transact(const std::function<void()>& work) {
-  if (log_pages_ >= checkpoint_pages) checkpoint();
+  const bool nested = in_transaction();
   try {
-    begin_.execute();
+    nested ? (void)(*this)["SAVEPOINT semel"].execute() : begin();
     work();
-    commit_.execute();
+    (*this)[nested ? "RELEASE semel" : "COMMIT"].execute();
   } catch (const Failure& failure) {
-    if (sqlite3_get_autocommit(connection()) == 0) sqlite3_exec(connection(), "ROLLBACK", nullptr, nullptr, nullptr);
+    if (nested) {
+      sqlite3_exec(connection(), "ROLLBACK TO semel; RELEASE semel", nullptr, nullptr, nullptr);
+      throw;
+    }
+    rollback();
     // On a full disk, this lets the log's space be used again.
-    if (!failure.busy()) checkpoint();
+    if (failure.kind() == Error::Kind::failed) checkpoint();
     throw;
   }
 }
@@ -148,7 +201,6 @@ void Database::transact(const std::function<void()>& work) {
 // holds the write lock meanwhile. A FULL checkpoint would not do: when it cannot get that lock, it goes on without.
 void Database::checkpoint() {
   if (!write_blocker_) return;
-  log_pages_ = 0;
   if (sqlite3_exec(write_blocker_.get(), "BEGIN IMMEDIATE", nullptr, nullptr, nullptr) != SQLITE_OK) return;
   // What is not copied now stays in the log for the next time.
   sqlite3_wal_checkpoint_v2(connection(), "main", SQLITE_CHECKPOINT_PASSIVE, nullptr, nullptr);

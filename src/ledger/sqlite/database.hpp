@@ -4,27 +4,17 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
+#include "ledger/failure.hpp"
 #include "semel/clock.hpp"
 
 struct sqlite3;
 struct sqlite3_stmt;
 
 namespace semel::ledger::sqlite {
-
-/// Thrown inside this folder, and turned into an Error at its edge.
-class Failure : public std::runtime_error {
- public:
-  explicit Failure(const std::string& message, bool busy = false) : std::runtime_error(message), busy_(busy) {}
-  /// Another connection held the lock for too long.
-  bool busy() const { return busy_; }
-
- private:
-  bool busy_;
-};
 
 struct Blob {
   std::string_view bytes;
@@ -39,6 +29,7 @@ class Rows {
   Rows& operator=(const Rows&) = delete;
 
   bool next();
+  bool is_null(int column) const;
   std::int64_t integer(int column) const;
   Time time(int column) const { return Time{Duration{integer(column)}}; }
   /// Of text or a blob; good until `next`.
@@ -57,6 +48,12 @@ class Statement {
     [[maybe_unused]] int index = 0;  // NOLINT(misc-const-correctness): not so with no values.
     (bind(++index, values), ...);
     return Rows(statement_.get());
+  }
+
+  /// The first column of the first row, if there is one and it is not NULL.
+  std::optional<std::int64_t> integer(const auto&... values) {
+    auto rows = query(values...);
+    return rows.next() && !rows.is_null(0) ? std::optional(rows.integer(0)) : std::nullopt;
   }
 
   /// Returns how many rows it changed.
@@ -85,20 +82,42 @@ class Statement {
 /// Runs statements that take no values.
 void execute(sqlite3* connection, const char* sql);
 
-/// A ledger file, opened so that a commit survives a power failure.
+/// A connection to a ledger's file.
 class Database {
  public:
   enum class Missing : std::uint8_t { create, fail };
 
-  Database(const std::string& path, Missing missing);
+  /// Opened so that a commit survives a power failure.
+  Database(const std::string& path, Missing missing, const Clock& clock);
+  /// On someone else's connection.
+  Database(sqlite3* connection, const Clock& clock);
+  ~Database();
+  Database(const Database&) = delete;
+  Database& operator=(const Database&) = delete;
 
   sqlite3* connection() const { return connection_.get(); }
+  Time now() const { return clock_.now(); }
+
+  /// Prepared once for each literal.
+  Statement& operator[](const char* sql);
 
   /// The first call that changes the file.
   void use_write_ahead_log();
 
-  /// Runs `work` in a write transaction, and rolls back if it or the commit throws.
+  bool in_transaction() const;
+  /// False if another connection holds the write lock for all of `patience`.
+  bool try_begin(Duration patience);
+  void begin();
+  void rollback() noexcept;
+
+  /// Runs `work` in a write transaction, or in a savepoint of the open one, and undoes it if it or the commit throws.
   void transact(const std::function<void()>& work);
+  template <class Work>
+  auto atomically(const Work& work) {
+    decltype(work()) result{};
+    transact([&] { result = work(); });
+    return result;
+  }
 
  private:
   using Connection = std::unique_ptr<sqlite3, int (*)(sqlite3*)>;
@@ -108,9 +127,10 @@ class Database {
 
   Connection connection_;
   Connection write_blocker_;
-  Statement begin_;
-  Statement commit_;
-  int log_pages_ = 0;
+  const Clock& clock_;
+  std::unordered_map<const char*, Statement> statements_;
+  int usual_checkpoint_pages_ = 0;
+  int log_pages_tried_ = 0;
 };
 
 }  // namespace semel::ledger::sqlite

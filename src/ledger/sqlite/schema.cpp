@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "base/text.hpp"
+#include "ledger/checks.hpp"
 
 namespace semel::ledger::sqlite {
 namespace {
@@ -32,7 +32,57 @@ CREATE TABLE semel_keys (
   headers     BLOB,
   body        BLOB
 );
-CREATE INDEX semel_keys_by_expiry ON semel_keys (expires_at);
+CREATE INDEX semel_keys_answered ON semel_keys (expires_at) WHERE status IS NOT NULL;
+CREATE INDEX semel_keys_unanswered ON semel_keys (expires_at) WHERE status IS NULL;
+
+CREATE TABLE semel_once (
+  id          INTEGER PRIMARY KEY,
+  key         TEXT NOT NULL,
+  principal   TEXT NOT NULL,
+  use_case    TEXT NOT NULL,
+  tenant      TEXT NOT NULL,
+  expires_at  INTEGER NOT NULL,
+  fingerprint BLOB NOT NULL,
+  is_json     INTEGER,
+  receipt     BLOB,
+  UNIQUE (key, principal, use_case, tenant)
+);
+CREATE INDEX semel_once_by_expiry ON semel_once (expires_at) WHERE is_json IS NOT NULL;
+CREATE INDEX semel_once_unfinished ON semel_once (id) WHERE is_json IS NULL;
+
+CREATE TABLE semel_inbox (
+  event_id   TEXT NOT NULL,
+  source     TEXT NOT NULL,
+  expires_at INTEGER NOT NULL,
+  UNIQUE (event_id, source)
+);
+CREATE INDEX semel_inbox_by_expiry ON semel_inbox (expires_at);
+
+-- held is the sum of the item's counted lines in semel_holds.
+CREATE TABLE semel_stock (
+  sku     TEXT PRIMARY KEY,
+  on_hand INTEGER NOT NULL CHECK (on_hand >= 0),
+  held    INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+
+CREATE TABLE semel_holds (
+  id         TEXT NOT NULL,
+  sku        TEXT NOT NULL,
+  quantity   INTEGER NOT NULL,
+  expires_at INTEGER NOT NULL,
+  state      TEXT NOT NULL DEFAULT 'held',
+  counted    INTEGER NOT NULL DEFAULT 1,
+  UNIQUE (id, sku)
+);
+CREATE INDEX semel_holds_counted ON semel_holds (sku, expires_at) WHERE counted;
+CREATE INDEX semel_holds_by_expiry ON semel_holds (expires_at);
+
+CREATE TABLE semel_revisions (
+  name     TEXT NOT NULL,
+  revision INTEGER NOT NULL,
+  snapshot TEXT NOT NULL,
+  UNIQUE (name, revision)
+);
 )sql"};
 
 constexpr auto current_version = std::ssize(migrations);
@@ -42,23 +92,13 @@ std::int64_t stored_version(sqlite3* connection) {
   Statement read(connection, "SELECT version FROM semel_version");
   auto rows = read.query();
   if (!rows.next() || rows.integer(0) < 1) throw Failure("its table semel_version is damaged");
-  const auto version = rows.integer(0);
-  if (version > current_version) {
-    throw Failure(concat("it was written by a newer Semel (ledger version ", version, ", and this one knows up to ",
-                         current_version, "); upgrade Semel"));
-  }
-  return version;
+  return rows.integer(0);
 }
 
 }  // namespace
 
 bool check_schema(const Database& database, bool migrate) {
-  const auto version = stored_version(database.connection());
-  if (version < current_version && !migrate) {
-    throw Failure(
-        concat("it is at version ", version, " and this Semel needs ", current_version, "; run `semel migrate`"));
-  }
-  return version == current_version;
+  return !needs_migration(stored_version(database.connection()), current_version, migrate);
 }
 
 void prepare_schema(Database& database, bool migrate) {
@@ -68,6 +108,7 @@ void prepare_schema(Database& database, bool migrate) {
   auto* connection = database.connection();
   database.transact([&] {
     // Read again under the lock: another instance may have been first.
+    if (check_schema(database, true)) return;
     for (const char* step : std::span(migrations).subspan(stored_version(connection))) execute(connection, step);
     Statement(connection, "UPDATE semel_version SET version = ?1").execute(current_version);
   });

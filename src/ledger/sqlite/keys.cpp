@@ -1,11 +1,6 @@
-#include "ledger/sqlite/sqlite_keys.hpp"
-
-#include <unistd.h>
-
 #include "base/digest.hpp"
-#include "base/file.hpp"
 #include "base/text.hpp"
-#include "ledger/sqlite/schema.hpp"
+#include "ledger/sqlite/records.hpp"
 
 namespace semel::ledger::sqlite {
 namespace {
@@ -23,71 +18,60 @@ std::string replaceable() {
 
 Blob blob(const auto& digest) { return {bytes_of(digest)}; }
 
-template <class Work>
-auto guarded(Work work) -> Result<decltype(work())> {
-  try {
-    return work();
-  } catch (const Failure& failure) {
-    return Error{failure.what()};
-  }
-}
-
-Error unusable(const std::string& path, const Failure& failure) {
-  return {concat("the ledger ", path, " cannot be used: ", failure.what())};
-}
-
 class SqliteKeys final : public KeyStore {
  public:
-  SqliteKeys(std::unique_ptr<Database> database, const Clock& clock) : database_(std::move(database)), clock_(clock) {}
+  explicit SqliteKeys(std::unique_ptr<Database> database) : database_(std::move(database)) {}
 
-  std::size_t apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) override {
-    std::size_t answered = 0;
+  void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) override {
     bytes_read_ = 0;
     try {
       database_->transact([&] {
-        const Time now = clock_.now();
+        const Time now = database_->now();
         for (auto* settlement : settlements) settle(*settlement, now);
-        while (answered < claims.size() && bytes_read_ < max_batch_bytes) claim(*claims[answered++], now);
+        for (auto* each : claims) {
+          each->deferred = bytes_read_ >= max_batch_bytes;
+          if (!each->deferred) claim(*each, now);
+        }
       });
-      return answered;
     } catch (const Failure& failure) {
-      return salvage(settlements, claims, failure);
+      salvage(settlements, claims, failure);
     }
   }
 
   Result<> renew(std::span<const Renewal> renewals) override {
     return guarded([&] {
       database_->transact([&] {
-        const Time now = clock_.now();
+        const Time now = database_->now();
         for (const auto& [attempt, lease] : renewals) renew_.execute(now, blob(attempt.digest), attempt.id, lease);
       });
-      return std::monostate{};
     });
   }
 
   Result<std::int64_t> reap(std::int64_t most) override {
     return guarded([&] {
-      std::int64_t reaped = 0;
-      // Looking first keeps an idle reaper from waiting for the write lock.
-      if (any_expired_.query(clock_.now()).next())
-        database_->transact([&] { reaped = reap_.execute(clock_.now(), most); });
+      std::int64_t reaped = reap_records(*database_, most);
+      for (const auto* kind : {"status IS NOT NULL", "status IS NULL"}) {
+        reaped += reap_where(*database_, "semel_keys", concat(kind, " AND ", expired), most);
+      }
       return reaped;
     });
   }
 
   Result<std::vector<KeyRecord>> list(const KeyFilter& filter) override {
     return guarded([&] {
-      auto statement = prepare(concat(
-          "SELECT digest, attempt, tenant, principal, use_case, key, ", present_state,
-          ", request, created_at, expires_at, status, ", filter.with_reply ? "headers, body" : "NULL, NULL",
-          " FROM semel_keys WHERE NOT ", expired, filter.digest ? " AND digest = ?2" : "", " AND (?3 IS NULL OR ",
-          present_state, " = ?3) AND tenant = ifnull(?4, tenant) AND principal = ifnull(?5, principal)",
-          " AND use_case = ifnull(?6, use_case) AND key = ifnull(?7, key) ORDER BY id DESC LIMIT ?8"));
+      auto statement = prepare(
+          concat("SELECT digest, attempt, tenant, principal, use_case, key, ", present_state,
+                 ", request, created_at, expires_at, status, ", filter.with_reply ? "headers, body" : "NULL, NULL",
+                 " FROM semel_keys WHERE NOT ", expired, filter.digest ? " AND digest = ?2" : "",
+                 filter.state == KeyState::running || filter.state == KeyState::unknown ? " AND status IS NULL" : "",
+                 " AND (?3 IS NULL OR ", present_state,
+                 " = ?3) AND tenant = ifnull(?4, tenant) AND principal = ifnull(?5, principal)",
+                 " AND use_case = ifnull(?6, use_case) AND key = ifnull(?7, key) ORDER BY id DESC LIMIT ?8"));
       const auto state = filter.state ? std::optional(static_cast<std::int64_t>(*filter.state)) : std::nullopt;
-      auto rows = statement.query(clock_.now(), filter.digest ? blob(*filter.digest) : Blob{}, state, filter.tenant,
+      auto rows = statement.query(database_->now(), filter.digest ? blob(*filter.digest) : Blob{}, state, filter.tenant,
                                   filter.principal, filter.use_case, filter.key, filter.limit);
       std::vector<KeyRecord> records;
-      while (rows.next()) records.push_back(read_record(rows));
+      while (rows.next()) records.push_back(read_key_record(rows, read_reply(rows, 10)));
       return records;
     });
   }
@@ -96,7 +80,7 @@ class SqliteKeys final : public KeyStore {
     return guarded([&] {
       bool unchanged = false;
       database_->transact([&] {
-        const Time now = clock_.now();
+        const Time now = database_->now();
         const auto digest = blob(seen.attempt.digest);
         // Reopening it under attempt 0 shuts out a late reply.
         unchanged =
@@ -121,19 +105,6 @@ class SqliteKeys final : public KeyStore {
   static StoredReply read_reply(const Rows& rows, int first) {
     return {static_cast<int>(rows.integer(first)), std::string(rows.bytes(first + 1)),
             std::string(rows.bytes(first + 2))};
-  }
-
-  static KeyRecord read_record(const Rows& rows) {
-    const auto text = [&](int column) { return std::string(rows.bytes(column)); };
-    KeyRecord record{.attempt = {.id = rows.integer(1)},
-                     .scope = {text(2), text(3), text(4), text(5)},
-                     .state = static_cast<KeyState>(rows.integer(6)),
-                     .request = text(7),
-                     .created_at = rows.time(8),
-                     .expires_at = rows.time(9),
-                     .reply = read_reply(rows, 10)};
-    rows.bytes(0).copy(record.attempt.digest.data(), record.attempt.digest.size());
-    return record;
   }
 
   void claim(Claim& claim, Time now) {
@@ -164,31 +135,29 @@ class SqliteKeys final : public KeyStore {
   }
 
   /// After a failed commit: one reply that does not fit must not lose the others, and replays need no writing.
-  std::size_t salvage(std::span<Settlement* const> settlements, std::span<Claim* const> claims,
-                      const Failure& failure) {
+  void salvage(std::span<Settlement* const> settlements, std::span<Claim* const> claims, const Failure& failure) {
     bool busy = failure.busy();
     for (auto* settlement : settlements) {
       settlement->failure = Error{failure.what()};
       try {
         if (busy) continue;
-        database_->transact([&] { settle(*settlement, clock_.now()); });
+        database_->transact([&] { settle(*settlement, database_->now()); });
         settlement->failure.reset();
       } catch (const Failure& again) {
         busy = again.busy();
       }
     }
-    std::size_t answered = 0;
-    for (bytes_read_ = 0; answered < claims.size() && bytes_read_ < max_batch_bytes; ++answered) {
-      auto& claim = *claims[answered];
-      claim.found.reset();
-      const auto found = guarded([&] { return find(claim, clock_.now()); });
-      if (!found || !*found) claim.failure = Error{failure.what()};
+    bytes_read_ = 0;
+    for (auto* claim : claims) {
+      claim->found.reset();
+      claim->deferred = bytes_read_ >= max_batch_bytes;
+      if (claim->deferred) continue;
+      const auto found = guarded([&] { return find(*claim, database_->now()); });
+      if (!found || !*found) claim->failure = failure.error();
     }
-    return answered;
   }
 
   std::unique_ptr<Database> database_;
-  const Clock& clock_;
   std::size_t bytes_read_ = 0;
 
   Statement claim_ = prepare(concat(R"sql(
@@ -210,35 +179,12 @@ class SqliteKeys final : public KeyStore {
   Statement release_ = prepare("DELETE FROM semel_keys WHERE digest = ?2 AND attempt = ?3 AND state IN (0, 2)");
   Statement renew_ =
       prepare("UPDATE semel_keys SET lease_until = ?1 + ?4 WHERE digest = ?2 AND attempt = ?3 AND state = 0");
-  Statement any_expired_ = prepare(concat("SELECT 1 FROM semel_keys WHERE ", expired, " LIMIT 1"));
-  Statement reap_ =
-      prepare(concat("DELETE FROM semel_keys WHERE id IN (SELECT id FROM semel_keys WHERE ", expired, " LIMIT ?2)"));
 };
 
 }  // namespace
 
-Result<std::unique_ptr<KeyStore>> open_keys(const std::string& path, bool migrate, const Clock& clock) {
-  try {
-    auto database = std::make_unique<Database>(path, migrate ? Database::Missing::create : Database::Missing::fail);
-    prepare_schema(*database, migrate);
-    return std::unique_ptr<KeyStore>(std::make_unique<SqliteKeys>(std::move(database), clock));
-  } catch (const Failure& failure) {
-    return unusable(path, failure);
-  }
-}
-
-Result<> check(const std::string& path, bool migrate) {
-  try {
-    if (migrate && access(path.c_str(), F_OK) != 0) {
-      const auto folder = path.substr(0, path.rfind('/') + 1) + ".";
-      if (access(folder.c_str(), W_OK) != 0) throw Failure("cannot create it: " + system_error_text());
-    } else {
-      check_schema(Database(path, Database::Missing::fail), migrate);
-    }
-    return {};
-  } catch (const Failure& failure) {
-    return unusable(path, failure);
-  }
+std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Database> database) {
+  return std::make_unique<SqliteKeys>(std::move(database));
 }
 
 }  // namespace semel::ledger::sqlite

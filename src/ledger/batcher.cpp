@@ -1,0 +1,135 @@
+#include "semel/batcher.hpp"
+
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <mutex>
+#include <thread>
+
+#include "ledger/checks.hpp"
+
+namespace semel {
+namespace {
+
+using Action = ledger::StockOrder::Action;
+
+constexpr std::size_t max_batch_lines = 2'048;
+
+template <class T>
+Result<T> await_call(const auto& start) {
+  // Shared, because the batcher's thread may still be inside set_value when this returns.
+  const auto answer = std::make_shared<std::promise<Result<T>>>();
+  auto future = answer->get_future();
+  start([answer](Result<T> result) { answer->set_value(std::move(result)); });
+  return future.get();
+}
+
+}  // namespace
+
+class Batcher::Worker {
+ public:
+  struct Call {
+    ledger::StockOrder order;
+    Done<Hold> done;
+    /// In place of the two above.
+    std::function<void(Ledger&)> work;
+  };
+
+  explicit Worker(Ledger ledger)
+      : ledger_(std::move(ledger)), thread_([this](const std::stop_token& stop) { run(stop); }) {}
+
+  void order(ledger::StockOrder order, Done<Hold> done) {
+    Call call{std::move(order), std::move(done)};
+    auto accepted = ledger::guarded([&] { ledger::check_order(call.order); });
+    if (accepted) accepted = push(call);
+    if (!accepted) call.done(accepted.error());
+  }
+
+  /// Takes the call only if there is room.
+  Result<> push(Call& call) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (queue_.size() >= max_queued) return Error{"too many calls are waiting for the ledger"};
+      queue_.push_back(std::move(call));
+    }
+    arrived_.notify_one();
+    return {};
+  }
+
+ private:
+  void run(const std::stop_token& stop) {
+    std::vector<ledger::StockOrder> orders;
+    std::vector<Done<Hold>> listeners;
+    for (std::unique_lock lock(mutex_); arrived_.wait(lock, stop, [&] { return !queue_.empty(); }); lock.lock()) {
+      const auto work = std::exchange(queue_.front().work, nullptr);
+      if (work) queue_.pop_front();
+      for (std::size_t lines = 0; !work && !queue_.empty() && !queue_.front().work && lines < max_batch_lines;) {
+        lines += std::max<std::size_t>(1, queue_.front().order.lines.size());
+        orders.push_back(std::move(queue_.front().order));
+        listeners.push_back(std::move(queue_.front().done));
+        queue_.pop_front();
+      }
+      lock.unlock();
+      if (work) {
+        work(ledger_);
+        ledger_.session().rollback();
+        continue;
+      }
+      const auto outcomes = ledger::guarded([&] { return ledger_.session().stock->apply_all(orders); });
+      for (std::size_t i = 0; i < listeners.size(); ++i) listeners[i](outcomes ? outcomes->at(i) : outcomes.error());
+      orders.clear();
+      listeners.clear();
+    }
+  }
+
+  Ledger ledger_;
+  std::mutex mutex_;
+  std::condition_variable_any arrived_;
+  std::deque<Call> queue_;
+  std::jthread thread_;
+};
+
+Batcher::Batcher(Ledger ledger) : worker_(std::make_unique<Worker>(std::move(ledger))) {}
+Batcher::~Batcher() = default;
+
+void Batcher::stock_take(std::string_view sku, std::int64_t quantity, Done<bool> done) {
+  worker_->order({.lines = {{std::string(sku), quantity}}}, [done = std::move(done)](const Result<Hold>& outcome) {
+    done(outcome ? Result<bool>(*outcome == Hold::confirmed) : outcome.error());
+  });
+}
+
+void Batcher::stock_hold(std::string_view hold_id, std::vector<StockLine> lines, Duration ttl, Done<Hold> done) {
+  worker_->order({Action::hold, std::string(hold_id), std::move(lines), ttl}, std::move(done));
+}
+
+void Batcher::stock_confirm(std::string_view hold_id, Done<Hold> done) {
+  worker_->order({Action::confirm, std::string(hold_id)}, std::move(done));
+}
+
+void Batcher::stock_release(std::string_view hold_id, Done<Hold> done) {
+  worker_->order({Action::release, std::string(hold_id)}, std::move(done));
+}
+
+Result<> Batcher::run(std::function<void(Ledger&)> work) {
+  if (!work) return Error{"there is no work to run", Error::Kind::invalid};
+  Worker::Call call{.work = std::move(work)};
+  return worker_->push(call);
+}
+
+Result<bool> Batcher::stock_take(std::string_view sku, std::int64_t quantity) {
+  return await_call<bool>([&](Done<bool> done) { stock_take(sku, quantity, std::move(done)); });
+}
+
+Result<Hold> Batcher::stock_hold(std::string_view hold_id, std::vector<StockLine> lines, Duration ttl) {
+  return await_call<Hold>([&](Done<Hold> done) { stock_hold(hold_id, std::move(lines), ttl, std::move(done)); });
+}
+
+Result<Hold> Batcher::stock_confirm(std::string_view hold_id) {
+  return await_call<Hold>([&](Done<Hold> done) { stock_confirm(hold_id, std::move(done)); });
+}
+
+Result<Hold> Batcher::stock_release(std::string_view hold_id) {
+  return await_call<Hold>([&](Done<Hold> done) { stock_release(hold_id, std::move(done)); });
+}
+
+}  // namespace semel

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+#include "semel/result.hpp"
+
+namespace semel::ledger {
+
+/// Thrown inside this folder, and turned into an Error at its edge.
+class Failure : public std::runtime_error {
+ public:
+  explicit Failure(const std::string& message, Error::Kind kind = Error::Kind::failed)
+      : std::runtime_error(message), kind_(kind) {}
+
+  Error::Kind kind() const { return kind_; }
+  /// Another connection held a lock for too long.
+  bool busy() const { return kind_ == Error::Kind::conflict; }
+  Error error() const { return {what(), kind_}; }
+
+ private:
+  Error::Kind kind_;
+};
+
+template <class Work>
+auto guarded(const Work& work) {
+  using Value = decltype(work());
+  using Outcome = Result<std::conditional_t<std::is_void_v<Value>, std::monostate, Value>>;
+  try {
+    if constexpr (std::is_void_v<Value>) {
+      work();
+      return Outcome();
+    } else {
+      return Outcome(work());
+    }
+  } catch (const Failure& failure) {
+    return Outcome(failure.error());
+  }
+}
+
+}  // namespace semel::ledger

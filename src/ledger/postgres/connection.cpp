@@ -1,0 +1,266 @@
+#include "ledger/postgres/connection.hpp"
+
+#include <libpq-fe.h>
+#include <poll.h>
+
+#include <array>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace semel::ledger::postgres {
+namespace {
+
+using Kind = Error::Kind;
+using Options = std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)>;
+
+/// While the server is down, calls fail at once for this long after each try.
+constexpr Duration reconnect_pause = std::chrono::milliseconds{100};
+
+// The URL comes last, so that its own parameters win.
+constexpr std::array<const char*, 8> option_names{
+    "connect_timeout",      "fallback_application_name", "client_encoding", "keepalives_idle",
+    "target_session_attrs", "tcp_user_timeout",          "dbname",          nullptr};
+
+std::array<const char*, 8> option_values(const std::string& url) {
+  return {"3", "semel", "UTF8", "30", "read-write", "15000", url.c_str(), nullptr};
+}
+
+constexpr const char* begin_sql = "BEGIN ISOLATION LEVEL READ COMMITTED";
+constexpr const char* flush_sql = "SET LOCAL synchronous_commit = on";
+
+std::string on_one_line(std::string_view message) {
+  std::string out;
+  while (!message.empty()) {
+    if (const auto line = trim(cut(message, '\n')); !line.empty()) append(out, out.empty() ? "" : " ", line);
+  }
+  return out;
+}
+
+std::string_view error_field(const Rows& rows, int field) {
+  const char* text = PQresultErrorField(rows.result(), field);
+  return text != nullptr ? text : "";
+}
+
+/// Calls `send` with a command's parameters as libpq wants them.
+auto with_parameters(pg_conn* connection, const Command& command, auto send) {
+  const auto count = command.values.size();
+  std::vector<Oid> types(count);
+  std::vector<const char*> data(count);
+  std::vector<int> lengths(count);
+  const std::vector<int> binary(count, 1);
+  for (std::size_t i = 0; const auto& value : command.values) {
+    types[i] = value.type;
+    data[i] = value.null ? nullptr : value.bytes.data();
+    lengths[i++] = static_cast<int>(value.bytes.size());
+  }
+  return send(connection, command.sql, static_cast<int>(count), types.data(), data.data(), lengths.data(),
+              binary.data(), 1);
+}
+
+}  // namespace
+
+Rows::Rows(pg_result* result) : result_(result, PQclear) {}
+
+bool Rows::next() { return ++row_ < PQntuples(result()); }
+
+Rows& Rows::only() {
+  if (!next()) throw Failure("a statement gave no row");
+  return *this;
+}
+
+bool Rows::is_null(int column) const { return PQgetisnull(result(), row_, column) == 1; }
+
+std::string_view Rows::bytes(int column) const {
+  return {PQgetvalue(result(), row_, column), static_cast<std::size_t>(PQgetlength(result(), row_, column))};
+}
+
+std::int64_t Rows::integer(int column) const {
+  const auto value = bytes(column);
+  const auto* data = reinterpret_cast<const unsigned char*>(value.data());
+  switch (value.size()) {
+    case 1: return *data;
+    case 2: return boost::endian::load_big_s16(data);
+    case 4: return boost::endian::load_big_s32(data);
+    case 8: return boost::endian::load_big_s64(data);
+    default: return 0;
+  }
+}
+
+Connection::Connection(pg_conn* borrowed) : connection_(borrowed, [](pg_conn* /*not_ours*/) {}) {}
+
+Connection::Connection(std::string url, Duration patience, std::function<void(Connection&)> on_connect)
+    : connection_(nullptr, PQfinish), url_(std::move(url)), patience_(patience), on_connect_(std::move(on_connect)) {}
+
+void Connection::connect() {
+  if (!on_connect_) return;
+  // This hears of a restart since the last call, before anything is sent whose outcome would be in doubt.
+  for (pollfd idle{PQsocket(get()), POLLIN, 0}; connection_ && !began_ && poll(&idle, 1, 0) > 0;) {
+    if (PQconsumeInput(get()) == 0) connection_.reset();
+  }
+  if (connection_ && (began_ || PQstatus(get()) == CONNECTION_OK)) return;
+  if (began_) throw Failure("the connection was lost, and its transaction with it");
+  if (last_refusal_ && steady_clock().now() < refused_at_ + reconnect_pause) throw Failure(*last_refusal_);
+  try {
+    // libpq's own message would repeat the URL, or a part of its password.
+    if (describe(url_).empty()) {
+      throw Failure(
+          "its URL is not valid; in a password, write a reserved character such as @, / or % as %40, %2F or %25");
+    }
+    connection_.reset(PQconnectdbParams(option_names.data(), option_values(url_).data(), 1));
+    if (PQstatus(get()) != CONNECTION_OK) throw Failure(on_one_line(PQerrorMessage(get())));
+    PQsetNoticeProcessor(get(), [](void* /*data*/, const char* /*notice*/) {}, nullptr);
+    PQsetnonblocking(get(), 1);
+    flushes_by_default_ = true;
+    flushes_by_default_ = query("SHOW synchronous_commit").only().bytes(0) != "off";
+    on_connect_(*this);
+    last_refusal_.reset();
+  } catch (const Failure& failure) {
+    connection_.reset();
+    last_refusal_.emplace(failure.what());
+    refused_at_ = steady_clock().now();
+    throw Failure(*last_refusal_);
+  }
+}
+
+bool Connection::is_server_down() const {
+  if (describe(url_).empty()) return false;
+  const auto state = PQpingParams(option_names.data(), option_values(url_).data(), 1);
+  return state == PQPING_REJECT || state == PQPING_NO_RESPONSE;
+}
+
+void Connection::lose(const std::string& cause, bool commits) {
+  const auto message = on_one_line(cause);
+  if (on_connect_) connection_.reset();
+  throw Failure(message, commits ? Kind::outcome_unknown : Kind::failed);
+}
+
+void Connection::check(const Rows& rows, bool commits) {
+  const auto status = PQresultStatus(rows.result());
+  if (status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK) return;
+  const auto state = error_field(rows, PG_DIAG_SQLSTATE);
+  std::string_view message = error_field(rows, PG_DIAG_MESSAGE_PRIMARY);
+  if (message.empty()) message = PQerrorMessage(get());
+  // Class 08 is the connection's, and 57P a server's shutdown.
+  if (state.empty() || state.starts_with("08") || state.starts_with("57P") || PQstatus(get()) != CONNECTION_OK) {
+    lose(std::string(message), commits);
+  }
+  // A primary that has become a standby; the URL may lead to the new one.
+  if (state == "25006" && on_connect_) lose(std::string(message), false);
+  if (message.starts_with("semel: ")) message.remove_prefix(7);
+  auto kind = Kind::failed;
+  if (state.starts_with("22") || state == "P0002") kind = Kind::invalid;
+  if (state.starts_with("40") || state == "55P03") kind = Kind::conflict;
+  throw Failure(on_one_line(message), kind);
+}
+
+void Connection::await_socket() {
+  const int unsent = PQflush(get());
+  pollfd socket{PQsocket(get()), static_cast<short>(unsent == 1 ? POLLIN | POLLOUT : POLLIN), 0};
+  const auto patience = std::chrono::ceil<std::chrono::milliseconds>(patience_);
+  if (unsent >= 0 && poll(&socket, 1, static_cast<int>(patience.count())) == 0) {
+    throw Failure("the server was silent for " + format_duration(patience_));
+  }
+  if (unsent < 0 || PQconsumeInput(get()) == 0) throw Failure(PQerrorMessage(get()));
+}
+
+std::vector<Rows> Connection::exchange(std::span<const Command* const> commands) {
+  const bool commits = std::string_view(commands.back()->sql) == "COMMIT";
+  std::vector<Rows> results;
+  if (!on_connect_) {
+    const bool alone = !in_transaction();
+    for (const auto* command : commands) {
+      check(results.emplace_back(with_parameters(get(), *command, PQexecParams)), commits || alone);
+    }
+    return results;
+  }
+  try {
+    bool sent = PQenterPipelineMode(get()) == 1;
+    for (const auto* command : commands) sent = sent && with_parameters(get(), *command, PQsendQueryParams) == 1;
+    if (!sent || PQpipelineSync(get()) != 1) throw Failure(PQerrorMessage(get()));
+    // Each command gives a result and a null; then comes the end of the pipeline.
+    for (std::size_t i = 0; i <= commands.size() * 2; ++i) {
+      while (PQisBusy(get()) == 1) await_socket();
+      Rows rows(PQgetResult(get()));
+      if (i % 2 == 0 && i < commands.size() * 2) results.push_back(std::move(rows));
+    }
+    if (PQexitPipelineMode(get()) != 1) throw Failure(PQerrorMessage(get()));
+  } catch (const Failure& failure) {
+    lose(failure.what(), commits);
+  }
+  for (const auto& rows : results) check(rows, commits);
+  return results;
+}
+
+std::vector<Rows> Connection::run(std::span<const Command> commands) {
+  static const Command opening(begin_sql);
+  static const Command flushing(flush_sql);
+  static const Command closing("COMMIT");
+  connect();
+  const bool wraps = on_connect_ && !in_transaction();
+  std::vector<const Command*> all;
+  if (wraps) all = {&opening};
+  if (wraps && !flushes_by_default_) all.push_back(&flushing);
+  const auto first = std::ssize(all);
+  for (const auto& command : commands) all.push_back(&command);
+  if (wraps) all.push_back(&closing);
+  try {
+    auto results = exchange(all);
+    results.erase(results.begin(), results.begin() + first);
+    return results;
+  } catch (const Failure&) {
+    if (wraps) rollback();
+    throw;
+  }
+}
+
+void Connection::run_script(const std::string& sql) {
+  try {
+    check(Rows(PQexec(get(), concat(begin_sql, ";", sql, "; COMMIT").c_str())), true);
+  } catch (const Failure&) {
+    rollback();
+    throw;
+  }
+}
+
+bool Connection::in_transaction() const {
+  const auto status = PQtransactionStatus(get());
+  return began_ || status == PQTRANS_INTRANS || status == PQTRANS_INERROR;
+}
+
+void Connection::begin() {
+  connect();
+  began_ = true;
+  query(on_connect_ ? begin_sql : "BEGIN");
+  if (on_connect_ && !flushes_by_default_) query(flush_sql);
+}
+
+void Connection::commit() {
+  // COMMIT would roll back here, and report no error.
+  if (PQtransactionStatus(get()) != PQTRANS_INTRANS)
+    throw Failure("a statement of this transaction has failed, or has ended it");
+  query("COMMIT");
+  began_ = false;
+}
+
+void Connection::rollback() noexcept {
+  began_ = false;
+  if (!in_transaction()) return;
+  const Command command("ROLLBACK");
+  (void)guarded([&] { exchange(std::array{&command}); });
+}
+
+std::string describe(const std::string& url) {
+  const Options options(PQconninfoParse(url.c_str(), nullptr), PQconninfoFree);
+  const auto option = [&](std::string_view name) -> std::string_view {
+    for (const auto* each = options.get(); each != nullptr && each->keyword != nullptr; ++each) {
+      if (each->keyword == name && each->val != nullptr) return each->val;
+    }
+    return {};
+  };
+  const auto place = concat(option("host"), option("port").empty() ? "" : ":", option("port"), "/", option("dbname"));
+  // A password with a bare @ or / spills into these parts.
+  return options && place.find('@') == std::string::npos ? "postgres://" + printable(place) : "";
+}
+
+}  // namespace semel::ledger::postgres

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ledger/failure.hpp"
+#include "ledger/postgres/values.hpp"
+
+struct pg_conn;
+struct pg_result;
+
+namespace semel::ledger::postgres {
+
+/// A statement's result. It stands before the first row until `next` is called.
+class Rows {
+ public:
+  explicit Rows(pg_result* result);
+
+  bool next();
+  /// Of a statement that always gives a row.
+  Rows& only();
+  bool is_null(int column) const;
+  /// Of an integer or a boolean; 0 for NULL.
+  std::int64_t integer(int column) const;
+  Time time(int column) const { return epoch_2000 + Duration{integer(column)}; }
+  /// Of text, bytea or a uuid.
+  std::string_view bytes(int column) const;
+  std::string text(int column) const { return std::string(bytes(column)); }
+
+  pg_result* result() const { return result_.get(); }
+
+ private:
+  std::unique_ptr<pg_result, void (*)(pg_result*)> result_;
+  int row_ = -1;
+};
+
+struct Command {
+  Command(const char* text, auto&&... parameters) : sql(text) {
+    values.reserve(sizeof...(parameters));
+    (values.emplace_back(std::forward<decltype(parameters)>(parameters)), ...);
+  }
+
+  const char* sql;
+  std::vector<Value> values;
+};
+
+/// Every call blocks, and throws a Failure. Nothing is prepared or set for the session, which a pooler would not keep.
+class Connection {
+ public:
+  /// Someone else's. A statement runs as it would for them.
+  explicit Connection(pg_conn* borrowed);
+  /// Made when it is first needed, and again after a failure; `on_connect` runs each time. Outside a transaction,
+  /// each call is one at READ COMMITTED that is flushed to the disk, whatever the database's defaults are.
+  Connection(std::string url, Duration patience, std::function<void(Connection&)> on_connect);
+
+  pg_conn* get() const { return connection_.get(); }
+  void connect();
+  /// After `connect` has failed: whether the server is down or starting, as opposed to refusing this user.
+  bool is_server_down() const;
+
+  Rows query(const char* sql, auto&&... values) {
+    const Command command(sql, std::forward<decltype(values)>(values)...);
+    return std::move(run({&command, 1}).front());
+  }
+  /// In one round trip, on a connection of our own.
+  std::vector<Rows> run(std::span<const Command> commands);
+  /// Any number of statements, with no limit on their time.
+  void run_script(const std::string& sql);
+
+  bool in_transaction() const;
+  void begin();
+  void commit();
+  void rollback() noexcept;
+
+ private:
+  std::vector<Rows> exchange(std::span<const Command* const> commands);
+  void await_socket();
+  void check(const Rows& rows, bool commits);
+  [[noreturn]] void lose(const std::string& cause, bool commits);
+
+  std::unique_ptr<pg_conn, void (*)(pg_conn*)> connection_;
+  std::string url_;
+  Duration patience_{};
+  std::function<void(Connection&)> on_connect_;
+  /// With this set, a lost connection is not made again, or the rest of a transaction would run without its start.
+  bool began_ = false;
+  bool flushes_by_default_ = true;
+  std::optional<Failure> last_refusal_;
+  Time refused_at_;
+};
+
+/// Where a URL leads, without its user and password. Empty if it is not valid.
+std::string describe(const std::string& url);
+
+}  // namespace semel::ledger::postgres

@@ -1,0 +1,216 @@
+-- The gateway's keys. These run at READ COMMITTED, claims before settlements, and never wait for an application.
+
+-- A transactional attempt whose lease has lapsed can be fenced off, so its request may go again.
+CREATE OR REPLACE FUNCTION semel.present_state(state smallint, lapsed boolean, transactional boolean) RETURNS integer
+LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE WHEN state <> 0 OR NOT lapsed THEN state WHEN transactional THEN 4 ELSE 2 END
+$$;
+
+-- Finds out what became of a transactional attempt, whose key the caller has locked. A receipt moves to the key. Gives
+-- committed, committing (between commit_attempt and COMMIT), fenced or, if it was not to fence, open.
+CREATE OR REPLACE FUNCTION semel.collect_attempt(the_digest uuid, the_attempt bigint, fence boolean) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+  found_attempt semel.attempts;
+BEGIN
+  SELECT * INTO found_attempt FROM semel.attempts WHERE digest = the_digest AND attempt = the_attempt
+  FOR UPDATE SKIP LOCKED;
+  IF NOT FOUND THEN
+    PERFORM FROM semel.attempts WHERE digest = the_digest AND attempt = the_attempt;
+    RETURN CASE WHEN FOUND THEN 'committing' ELSE 'fenced' END;
+  END IF;
+  IF found_attempt.status IS NULL AND NOT fence THEN
+    RETURN 'open';
+  END IF;
+  DELETE FROM semel.attempts WHERE digest = the_digest AND attempt = the_attempt;
+  IF found_attempt.status IS NULL THEN
+    RETURN 'fenced';
+  END IF;
+  UPDATE semel.keys SET state = 1, status = found_attempt.status, headers = found_attempt.headers,
+                        body = found_attempt.body, expires_at = semel.clock() + retention
+  WHERE digest = the_digest;
+  RETURN 'committed';
+END $$;
+
+-- Gives a row for each claim that did not take its key. One with no state has to be made again.
+CREATE OR REPLACE FUNCTION semel.claim_keys(
+  digests uuid[], attempts bigint[], fingerprints bytea[], leases interval[], retentions interval[],
+  repeatables boolean[], transactionals boolean[], tenants bytea[], principals bytea[], use_cases bytea[], keys bytea[],
+  requests bytea[], unknown_retention interval, reply_budget bigint)
+RETURNS TABLE (place bigint, found_state integer, same_request boolean, found_status smallint, found_headers bytea,
+               found_body bytea)
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+DECLARE
+  t timestamptz := semel.clock();
+  taken bigint[];
+  k semel.keys;
+  fate text;
+  replaceable boolean;
+BEGIN
+  -- In one order, so that two gateways' batches cannot deadlock.
+  WITH inserted AS (
+    INSERT INTO semel.keys
+    SELECT c.digest, c.attempt, t + c.lease, t + greatest(c.retention, unknown_retention), t, c.retention, 0, NULL,
+           c.transactional, c.fingerprint, c.tenant, c.principal, c.use_case, c.key, c.request
+    FROM unnest(digests, attempts, leases, retentions, transactionals, fingerprints, tenants, principals, use_cases,
+                keys, requests)
+         c(digest, attempt, lease, retention, transactional, fingerprint, tenant, principal, use_case, key, request)
+    ORDER BY c.digest
+    ON CONFLICT DO NOTHING
+    RETURNING digest, attempt, lease_until, transactional
+  ), opened AS (
+    INSERT INTO semel.attempts SELECT digest, attempt, lease_until - t FROM inserted WHERE transactional
+  )
+  SELECT coalesce(array_agg(attempt), '{}') INTO taken FROM inserted;
+  IF cardinality(taken) = cardinality(attempts) THEN
+    RETURN;
+  END IF;
+
+  FOR i IN 1 .. cardinality(attempts) LOOP
+    CONTINUE WHEN attempts[i] = ANY (taken);
+    place := i;
+    found_state := NULL;
+    found_status := NULL;
+    found_headers := NULL;
+    found_body := NULL;
+    SELECT * INTO k FROM semel.keys WHERE digest = digests[i];
+    -- This very claim was committed before, and the answer was lost.
+    CONTINUE WHEN k.attempt = attempts[i];
+    IF k.digest IS NULL OR reply_budget <= 0 THEN
+      RETURN NEXT;
+      CONTINUE;
+    END IF;
+
+    same_request := k.fingerprint = fingerprints[i];
+    found_state := semel.present_state(k.state, k.lease_until <= t, k.transactional);
+    replaceable := k.expires_at <= t OR (k.transactional AND found_state = 4)
+                   OR (repeatables[i] AND same_request AND found_state IN (2, 4));
+    IF replaceable OR (k.transactional AND k.state IN (0, 2)) THEN
+      IF replaceable OR EXISTS (SELECT FROM semel.attempts a
+                                WHERE a.digest = k.digest AND a.attempt = k.attempt AND a.status IS NOT NULL) THEN
+        PERFORM FROM semel.keys
+        WHERE digest = k.digest AND (attempt, state, lease_until) IS NOT DISTINCT FROM (k.attempt, k.state, k.lease_until)
+        FOR UPDATE SKIP LOCKED;
+        fate := CASE WHEN NOT FOUND THEN 'changing' WHEN NOT k.transactional THEN 'fenced'
+                     ELSE semel.collect_attempt(k.digest, k.attempt, replaceable) END;
+        IF fate = 'fenced' AND replaceable THEN
+          UPDATE semel.keys
+          SET attempt = attempts[i], lease_until = t + leases[i], created_at = t, retention = retentions[i], state = 0,
+              expires_at = t + greatest(retentions[i], unknown_retention), transactional = transactionals[i],
+              fingerprint = fingerprints[i], request = requests[i], status = NULL, headers = NULL, body = NULL
+          WHERE digest = k.digest;
+          INSERT INTO semel.attempts SELECT k.digest, attempts[i], leases[i] WHERE transactionals[i];
+          CONTINUE;
+        END IF;
+        found_state := CASE WHEN fate = 'committing' THEN 0 END;
+      END IF;
+    END IF;
+    IF same_request AND found_state IS NOT NULL THEN
+      found_status := k.status;
+      found_headers := k.headers;
+      found_body := k.body;
+      reply_budget := reply_budget - coalesce(octet_length(k.body), 0);
+    END IF;
+    RETURN NEXT;
+  END LOOP;
+END $$;
+
+-- Gives a row for each settlement whose key is no longer its attempt's (lost), and for each transactional one that was
+-- not applied, with its fate and any receipt. A state of -1 frees the key, and 0 only looks for a receipt.
+CREATE OR REPLACE FUNCTION semel.settle_keys(
+  digests uuid[], attempts bigint[], transactionals boolean[], states integer[], statuses integer[], heads bytea[],
+  bodies bytea[])
+RETURNS TABLE (place bigint, fate text, found_status smallint, found_headers bytea, found_body bytea)
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+DECLARE
+  t timestamptz := semel.clock();
+  stored_state smallint;
+  applied bigint[];
+  answered bigint[] := '{}';
+BEGIN
+  FOREACH place IN ARRAY array_positions(transactionals, true) LOOP
+    SELECT state INTO stored_state FROM semel.keys WHERE digest = digests[place] AND attempt = attempts[place] FOR UPDATE;
+    fate := CASE WHEN NOT FOUND THEN 'lost' WHEN stored_state = 1 THEN 'committed'
+                 ELSE semel.collect_attempt(digests[place], attempts[place], states[place] NOT IN (0, 2)) END;
+    CONTINUE WHEN fate IN ('fenced', 'open') AND states[place] <> 0;
+    answered := answered || place;
+    RETURN QUERY SELECT place, fate, k.status, k.headers, k.body
+                 FROM (SELECT) one LEFT JOIN semel.keys k ON k.digest = digests[place] AND fate = 'committed';
+  END LOOP;
+  IF cardinality(answered) = cardinality(attempts) THEN
+    RETURN;
+  END IF;
+
+  WITH s AS (
+    SELECT * FROM unnest(digests, attempts, states, statuses, heads, bodies) WITH ORDINALITY
+                  s(digest, attempt, state, status, headers, body, n)
+    WHERE s.n <> ALL (answered)
+  ), stored AS (
+    UPDATE semel.keys k
+    SET state = s.state, status = nullif(s.status, 0), headers = s.headers, body = s.body,
+        expires_at = CASE WHEN s.state = 2 THEN k.expires_at ELSE t + k.retention END
+    FROM s WHERE s.state > 0 AND k.digest = ANY (ARRAY[s.digest]) AND k.attempt = ANY (ARRAY[s.attempt])
+                 AND k.state IN (0, 2, s.state)
+    RETURNING s.n
+  ), freed AS (
+    DELETE FROM semel.keys k
+    USING s WHERE s.state < 0 AND k.digest = ANY (ARRAY[s.digest]) AND k.attempt = ANY (ARRAY[s.attempt])
+                  AND k.state IN (0, 2)
+    RETURNING s.n
+  )
+  SELECT ARRAY(TABLE stored UNION ALL TABLE freed) || answered INTO applied;
+  IF cardinality(applied) < cardinality(attempts) THEN
+    RETURN QUERY SELECT n, 'lost', NULL::smallint, NULL::bytea, NULL::bytea
+                 FROM generate_series(1::bigint, cardinality(attempts)) n WHERE n <> ALL (applied);
+  END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.renew_keys(digests uuid[], attempts bigint[], leases interval[]) RETURNS void
+LANGUAGE sql SET enable_seqscan = off SET lock_timeout = '2s' AS $$
+  UPDATE semel.keys k SET lease_until = semel.clock() + r.lease
+  FROM unnest(digests, attempts, leases) r(digest, attempt, lease)
+  WHERE k.digest = ANY (ARRAY[r.digest]) AND k.attempt = ANY (ARRAY[r.attempt]) AND k.state = 0
+$$;
+
+-- An operator's word: stores a reply or, with no status, frees the key. False if the key is not as it was seen.
+CREATE OR REPLACE FUNCTION semel.overrule_key(
+  the_digest uuid, the_attempt bigint, seen_state integer, new_status integer, new_headers bytea, new_body bytea)
+RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+  k semel.keys;
+  state_now integer;
+BEGIN
+  SELECT * INTO k FROM semel.keys WHERE digest = the_digest AND attempt = the_attempt AND expires_at > semel.clock()
+  FOR UPDATE;
+  state_now := semel.present_state(k.state, k.lease_until <= semel.clock(), k.transactional);
+  IF k.transactional AND k.state IN (0, 2) THEN
+    state_now := CASE semel.collect_attempt(the_digest, the_attempt, state_now = seen_state)
+                   WHEN 'committed' THEN 1 WHEN 'committing' THEN 0 ELSE state_now END;
+  END IF;
+  IF state_now IS DISTINCT FROM seen_state THEN
+    RETURN false;
+  ELSIF new_status IS NULL THEN
+    DELETE FROM semel.keys WHERE digest = the_digest;
+  ELSE
+    UPDATE semel.keys SET attempt = 0, state = 1, status = new_status, headers = new_headers, body = new_body,
+                          expires_at = semel.clock() + retention
+    WHERE digest = the_digest;
+  END IF;
+  RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.reap_keys(most bigint) RETURNS bigint
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '100ms' AS $$
+DECLARE
+  t timestamptz := semel.clock();
+  answered tid[] := ARRAY(SELECT ctid FROM semel.keys WHERE status IS NOT NULL AND expires_at <= t
+                          ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED);
+  unanswered tid[] := ARRAY(SELECT ctid FROM semel.keys WHERE status IS NULL AND expires_at <= t
+                            ORDER BY expires_at LIMIT most - cardinality(answered) FOR UPDATE SKIP LOCKED);
+BEGIN
+  IF cardinality(answered || unanswered) > 0 THEN
+    WITH reaped AS (DELETE FROM semel.keys WHERE ctid = ANY (answered || unanswered) RETURNING digest, state)
+    DELETE FROM semel.attempts WHERE digest = ANY (ARRAY(SELECT digest FROM reaped WHERE state IN (0, 2)));
+  END IF;
+  RETURN cardinality(answered || unanswered);
+END $$;

@@ -1,0 +1,266 @@
+-- Stock. Every call locks its items in the order of their names, and only then touches a hold.
+
+CREATE OR REPLACE FUNCTION semel.unknown_item(sku text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE no_data_found USING MESSAGE = 'semel: there is no item ' || to_json(sku) || '; stock_set makes one';
+END $$;
+
+-- On hand less the live holds, which may be below zero. NULL for an unknown item.
+CREATE OR REPLACE FUNCTION semel.free_units(item text) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+  t timestamptz := semel.clock();
+BEGIN
+  RETURN (SELECT on_hand - held + (SELECT coalesce(sum(quantity), 0) FROM semel.holds
+                                   WHERE sku = item AND counted AND expires_at <= t)
+          FROM semel.stock WHERE sku = item);
+END $$;
+
+-- Stops counting the item's expired holds. The caller has locked the item.
+CREATE OR REPLACE FUNCTION semel.reclaim(item text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  t timestamptz := semel.clock();
+BEGIN
+  WITH freed AS (
+    UPDATE semel.holds SET counted = false WHERE sku = item AND counted AND expires_at <= t RETURNING quantity
+  )
+  UPDATE semel.stock SET held = held - (SELECT sum(quantity) FROM freed) WHERE sku = item AND EXISTS (TABLE freed);
+END $$;
+
+-- Takes some units and holds some, if that many are free. NULL for an unknown item.
+CREATE OR REPLACE FUNCTION semel.use_units(item text, to_take bigint, to_hold bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+  enough boolean;
+BEGIN
+  FOR pass IN 1 .. 2 LOOP
+    UPDATE semel.stock SET on_hand = on_hand - to_take, held = held + to_hold
+    WHERE sku = item AND on_hand - held >= to_take + to_hold;
+    EXIT WHEN FOUND OR pass = 2;
+    -- Once an item is sold out, a refusal takes no lock and writes nothing.
+    enough := semel.free_units(item) >= to_take + to_hold;
+    IF enough IS NOT TRUE THEN
+      RETURN enough;
+    END IF;
+    PERFORM FROM semel.stock WHERE sku = item FOR UPDATE;
+    PERFORM semel.reclaim(item);
+  END LOOP;
+  RETURN FOUND;
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.stock_available(sku text) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+  units bigint := CASE WHEN semel.check_name('the sku', sku) THEN semel.free_units(sku) END;
+BEGIN
+  RETURN CASE WHEN units IS NOT NULL OR semel.unknown_item(sku) THEN greatest(units, 0) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.stock_set(sku text, quantity bigint) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  on_hold bigint;
+BEGIN
+  IF semel.check_name('the sku', sku) AND semel.check_quantity(quantity, 0) THEN
+    INSERT INTO semel.stock VALUES (sku, quantity) ON CONFLICT ON CONSTRAINT stock_pkey DO UPDATE SET on_hand = quantity
+    RETURNING held INTO on_hold;
+  END IF;
+  RETURN CASE WHEN on_hold = 0 THEN quantity ELSE semel.stock_available(sku) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.stock_add(sku text, quantity bigint) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+  total bigint;
+  on_hold bigint;
+BEGIN
+  IF semel.check_name('the sku', sku) AND semel.check_quantity(quantity) THEN
+    UPDATE semel.stock s SET on_hand = s.on_hand + quantity WHERE s.sku = stock_add.sku
+    RETURNING s.on_hand, s.held INTO total, on_hold;
+  END IF;
+  IF total > 1e15 THEN
+    PERFORM semel.refuse('an item cannot have more than 10^15 units on hand');
+  END IF;
+  RETURN CASE WHEN on_hold = 0 THEN total ELSE semel.stock_available(sku) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.stock_take(sku text, quantity bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+  RETURN semel.check_name('the sku', sku) AND semel.check_quantity(quantity)
+         AND coalesce(semel.use_units(sku, quantity, 0), semel.unknown_item(sku));
+END $$;
+
+-- The items are in order, each once. Gives what stock_hold gives, or "?" and an unknown item's name.
+CREATE OR REPLACE FUNCTION semel.place_hold(hold_id text, skus text[], quantities bigint[], ttl interval) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+  ends_at timestamptz;
+  reserved integer := 0;
+  fits boolean;
+  outcome text;
+BEGIN
+  FOR i IN 1 .. cardinality(skus) LOOP
+    fits := semel.use_units(skus[i], 0, quantities[i]);
+    EXIT WHEN fits IS NOT TRUE;
+    reserved := i;
+  END LOOP;
+  IF fits THEN
+    -- The first line is the arbiter between holds of one id.
+    ends_at := semel.clock() + ttl;
+    INSERT INTO semel.holds VALUES (hold_id, 1, skus[1], quantities[1], ends_at) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+      IF reserved > 1 THEN
+        INSERT INTO semel.holds SELECT hold_id, n + 1, sku, quantity, ends_at
+        FROM unnest(skus[2:], quantities[2:]) WITH ORDINALITY l(sku, quantity, n);
+      END IF;
+      RETURN 'held';
+    END IF;
+  END IF;
+
+  FOR i IN 1 .. reserved LOOP
+    UPDATE semel.stock SET held = held - quantities[i] WHERE sku = skus[i];
+  END LOOP;
+  SELECT CASE WHEN array_agg(sku ORDER BY line) <> skus OR array_agg(quantity ORDER BY line) <> quantities THEN 'mismatch'
+              WHEN min(state) = 'held' AND min(expires_at) <= semel.clock() THEN 'expired' ELSE min(state) END
+  INTO outcome FROM semel.holds WHERE id = hold_id;
+  RETURN coalesce(outcome, CASE WHEN fits IS NULL THEN '?' || skus[reserved + 1] ELSE 'insufficient' END);
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.stock_hold(hold_id text, lines jsonb, ttl interval) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+  size integer := CASE WHEN jsonb_typeof(lines) = 'array' THEN jsonb_array_length(lines) ELSE 0 END;
+  valid boolean := semel.check_name('the hold id', hold_id) AND semel.check_duration('the ttl', ttl);
+  skus text[];
+  quantities bigint[];
+  sku text;
+  quantity numeric;
+  outcome text;
+BEGIN
+  IF size NOT BETWEEN 1 AND 1000 THEN
+    PERFORM semel.refuse('a hold has 1 to 1000 lines, such as [{"sku": "a", "quantity": 2}]');
+  END IF;
+  FOR i IN 0 .. size - 1 LOOP
+    sku := lines -> i ->> 'sku';
+    quantity := CASE WHEN jsonb_typeof(lines -> i -> 'quantity') = 'number' THEN (lines -> i -> 'quantity')::numeric END;
+    valid := semel.check_name('the sku', sku) AND semel.check_quantity(quantity);
+    skus := skus || sku;
+    quantities := quantities || quantity::bigint;
+  END LOOP;
+  IF size > 1 THEN
+    SELECT array_agg(item ORDER BY item), array_agg(total ORDER BY item) INTO skus, quantities
+    FROM (SELECT l.item COLLATE "C", sum(l.units) FROM unnest(skus, quantities) l(item, units) GROUP BY 1) m(item, total);
+  END IF;
+  outcome := semel.place_hold(hold_id, skus, quantities, ttl);
+  RETURN CASE WHEN NOT starts_with(outcome, '?') OR semel.unknown_item(substr(outcome, 2)) THEN outcome END;
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.end_hold(hold_id text, confirm boolean) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  lines semel.holds[];
+  one semel.holds;
+  item semel.stock;
+  outcome text;
+  covered boolean := semel.check_name('the hold id', hold_id);
+  t timestamptz;
+BEGIN
+  FOR pass IN 1 .. 2 LOOP
+    -- The second reading is under the items' locks.
+    lines := ARRAY(SELECT h FROM semel.holds h WHERE id = hold_id ORDER BY line);
+    IF (lines[1]).state IS DISTINCT FROM 'held' THEN
+      RETURN coalesce((lines[1]).state, 'not_found');
+    END IF;
+    EXIT WHEN pass = 2;
+    FOREACH one IN ARRAY lines LOOP
+      SELECT * INTO item FROM semel.stock WHERE sku = one.sku FOR UPDATE;
+      covered := covered AND item.on_hand >= one.quantity;
+    END LOOP;
+  END LOOP;
+
+  t := semel.clock();
+  FOREACH one IN ARRAY lines LOOP
+    IF confirm AND (one.expires_at <= t OR NOT one.counted) THEN
+      covered := covered AND semel.free_units(one.sku) >= one.quantity;
+    END IF;
+  END LOOP;
+  outcome := CASE WHEN confirm AND covered THEN 'confirmed'
+                  WHEN NOT confirm AND (lines[1]).expires_at > t THEN 'released' ELSE 'expired' END;
+  UPDATE semel.holds SET state = outcome, counted = false WHERE id = hold_id;
+  FOREACH one IN ARRAY lines LOOP
+    UPDATE semel.stock SET held = held - one.quantity * one.counted::integer,
+                           on_hand = on_hand - one.quantity * (outcome = 'confirmed')::integer
+    WHERE sku = one.sku;
+    -- A late confirm may have used units that other expired holds still count.
+    IF outcome = 'confirmed' AND one.expires_at <= t THEN
+      PERFORM semel.reclaim(one.sku);
+    END IF;
+  END LOOP;
+  RETURN outcome;
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.stock_confirm(hold_id text) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+  RETURN semel.end_hold(hold_id, true);
+END $$;
+
+CREATE OR REPLACE FUNCTION semel.stock_release(hold_id text) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+  RETURN semel.end_hold(hold_id, false);
+END $$;
+
+-- The library's batching handle. Each array has an element for each line, and an order starts at each line 1. Its
+-- action is take, hold, confirm or release. Gives an outcome for each order.
+CREATE OR REPLACE FUNCTION semel.stock_batch(
+  actions text[], ids text[], lines integer[], skus text[], quantities bigint[], ttls interval[]) RETURNS SETOF text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+DECLARE
+  starts integer[] := array_positions(lines, 1);
+  ending boolean := actions && '{confirm,release}';
+  items text[] := skus;
+  demand record;
+  t timestamptz;
+  last_line integer;
+  i integer;
+BEGIN
+  IF NOT (0 < ALL (quantities)) THEN
+    PERFORM semel.check_quantity(0);
+  END IF;
+  IF ending THEN
+    items := items || ARRAY(SELECT sku FROM semel.holds WHERE id = ANY (ids));
+  END IF;
+  PERFORM FROM semel.stock WHERE sku = ANY (items) ORDER BY sku FOR UPDATE;
+
+  -- Mostly everything fits and every hold is new, and then all the orders are one.
+  IF NOT ending THEN
+    BEGIN
+      FOR demand IN SELECT sku, sum(quantity)::bigint AS units,
+                           coalesce(sum(quantity) FILTER (WHERE action = 'hold'), 0)::bigint AS held
+                    FROM unnest(actions, skus, quantities) l(action, sku, quantity) GROUP BY sku LOOP
+        IF semel.use_units(demand.sku, demand.units - demand.held, demand.held) IS NOT TRUE THEN
+          RAISE check_violation;
+        END IF;
+      END LOOP;
+      t := semel.clock();
+      INSERT INTO semel.holds SELECT id, line, sku, quantity, t + ttl
+      FROM unnest(actions, ids, lines, skus, quantities, ttls) l(action, id, line, sku, quantity, ttl)
+      WHERE action = 'hold';
+      RETURN QUERY SELECT CASE action WHEN 'hold' THEN 'held' ELSE 'confirmed' END
+                   FROM unnest(actions, lines) l(action, line) WHERE line = 1;
+      RETURN;
+    EXCEPTION WHEN check_violation OR unique_violation OR numeric_value_out_of_range THEN
+    END;
+  END IF;
+
+  FOR n IN 1 .. cardinality(starts) LOOP
+    i := starts[n];
+    last_line := coalesce(starts[n + 1] - 1, cardinality(lines));
+    RETURN NEXT CASE actions[i]
+      WHEN 'hold' THEN semel.place_hold(ids[i], skus[i:last_line], quantities[i:last_line], ttls[i])
+      WHEN 'take' THEN CASE semel.use_units(skus[i], quantities[i], 0)
+                         WHEN true THEN 'confirmed' WHEN false THEN 'insufficient' ELSE '?' || skus[i] END
+      ELSE semel.end_hold(ids[i], actions[i] = 'confirm') END;
+  END LOOP;
+END $$;

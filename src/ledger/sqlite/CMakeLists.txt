@@ -1,0 +1,4 @@
+semel_folder(sqlite
+  SOURCES commit_guard.cpp database.cpp keys.cpp once.cpp reap.cpp revisions.cpp schema.cpp stock.cpp store.cpp
+  PUBLIC semel_ledger SQLite::SQLite3)
+add_library(semel::sqlite ALIAS semel_sqlite)
