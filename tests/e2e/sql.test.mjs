@@ -1,0 +1,122 @@
+import assert from "node:assert/strict";
+import path from "node:path";
+
+import { makeFolder, test } from "./support/basics.mjs";
+import { connectTo, sharedPostgres, startPgBouncer } from "./support/postgres.mjs";
+import { semel } from "./support/semel.mjs";
+import { basket, openLedger, testSql } from "./support/sql-suite.mjs";
+
+const server = await sharedPostgres();
+
+for (const level of ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]) {
+  testSql(level, level, (t) => openLedger(t, server, { level }));
+}
+testSql("PgBouncer", "READ COMMITTED", async (t) => openLedger(t, server, { via: await startPgBouncer(t, server) }));
+
+test("bad input names its cause and changes nothing", async (t) => {
+  const { db, owner } = await openLedger(t, server);
+  await db.call("stock_set('a', 5)");
+  const forged = "0".repeat(48);
+  const refusals = [
+    ["once_begin('ann', NULL, '{}')", /the key must be/],
+    ["once_begin('ann', '', '{}')", /the key must be/],
+    ["once_begin('ann', repeat('k', 513), '{}')", /the key must be/],
+    ["once_begin(NULL, 'k', '{}')", /the principal must be/],
+    ["once_begin('ann', 'k', NULL)", /the request must not be NULL/],
+    ["once_begin('ann', 'k', '{}', retention => '0')", /the retention must be/],
+    ["once_finish('ann', 'k', '{}')", /no fresh claim/],
+    ["once_abandon('ann', 'k')", /no fresh claim/],
+    ["inbox_accept('stripe', '')", /the event id must be/],
+    ["inbox_accept(NULL, 'e')", /the source must be/],
+    ...["0", "-1", "NULL", "9223372036854775807"].flatMap((quantity) => [
+      [`stock_take('a', ${quantity})`, /a quantity must be/],
+      [`stock_add('a', ${quantity})`, /a quantity must be/],
+    ]),
+    ["stock_set('a', -1)", /a quantity must be/],
+    ["stock_add('a', 1000000000000000)", /more than 10\^15/],
+    ...["stock_take('b', 1)", "stock_add('b', 1)", "stock_available('b')"].map((call) => [call, /no item "b"/]),
+    [`stock_hold('h', '${basket("a", "b")}', '1h')`, /no item "b"/],
+    [`stock_hold('h', '${basket("a")}', '-1h')`, /the ttl must be/],
+    [`stock_hold('h', '[{"sku": "a", "quantity": 1.5}]', '1h')`, /a quantity must be/],
+    ["stock_hold('h', '[]', '1h')", /1 to 1000 lines/],
+    ["stock_confirm(NULL)", /the hold id must be/],
+    ["revision_publish('', '{}')", /the name must be/],
+    ["revision_publish('catalogue', NULL)", /the snapshot must not be NULL/],
+    ["commit_attempt('mine', 201, '{}')", /not the value of a Semel-Attempt header/],
+    [`commit_attempt('${forged}', 99, '{}')`, /the status must be/],
+    [`commit_attempt('${forged}', 201, '{}')`, /has written nothing/],
+    [`commit_attempt('${forged}', 201, '{}', no_effect => true)`, /never existed/],
+    [`commit_attempt('${forged}', 201, '{}', '{"Set-Cookie": "a=b"}', true)`, /"Set-Cookie" cannot be stored/],
+  ];
+  for (const [call, cause] of refusals) await assert.rejects(db.call(call), cause, call);
+  await db.call("commit_attempt(NULL, 201, '{}')");
+  assert.equal(await db.call("stock_available('a')"), "5");
+  for (const table of ["once", "inbox", "holds", "attempts", "revisions"]) {
+    assert.equal(await owner.one(`SELECT count(*)::int FROM semel.${table}`), 0, table);
+    await assert.rejects(db.query(`TABLE semel.${table}`), /permission denied/);
+  }
+});
+
+test("reap deletes what has expired, and only that", async (t) => {
+  const { db, advance } = await openLedger(t, server);
+  await db.query(`SELECT semel.once_begin('ann', 'k', '{}'); SELECT semel.once_finish('ann', 'k', '{}');
+    SELECT semel.inbox_accept('stripe', 'e'); SELECT semel.stock_set('a', 1);
+    SELECT semel.stock_hold('h', '${basket("a")}', '1h')`);
+  assert.equal(await db.call("reap()"), "0");
+  await advance("25h");
+  assert.deepEqual([await db.call("reap()"), await db.call("inbox_accept('stripe', 'e')")], ["1", false]);
+  await advance("32 days");
+  assert.deepEqual([await db.call("reap()"), await db.call("reap()")], ["2", "0"]);
+  assert.deepEqual([await db.call("stock_confirm('h')"), await db.call("stock_available('a')")], ["not_found", "1"]);
+});
+
+test("the printed migration can be applied twice, and a newer schema is refused", async (t) => {
+  const url = await server.makeDatabase();
+  const owner = await connectTo(t, url);
+  const { stdout: migration } = await semel(["migrate", "--print"]);
+  await owner.query(migration);
+  await owner.one("SELECT semel.stock_set('a', 5)");
+  await owner.query(migration);
+  assert.equal(await owner.one("SELECT semel.stock_available('a')"), "5");
+
+  await owner.query("CREATE OR REPLACE FUNCTION semel.version() RETURNS integer LANGUAGE sql AS 'SELECT 999'");
+  await assert.rejects(owner.query(migration), /newer Semel/);
+  for (const command of [["migrate"], ["stock", "list"], ["keys", "list"]]) {
+    const { code, stderr } = await semel([...command, "--ledger", url]);
+    assert.equal(code, 1);
+    assert.match(stderr, /newer Semel/);
+  }
+  assert.equal(await owner.one("SELECT semel.version()"), 999);
+});
+
+const ledgers = {
+  SQLite: (t) => `sqlite:${path.join(makeFolder(t), "semel.db")}`,
+  PostgreSQL: () => server.makeDatabase(),
+};
+for (const [name, make] of Object.entries(ledgers)) {
+  test(`semel stock sets, lists and audits on ${name}`, async (t) => {
+    const ledger = await make(t);
+    const stock = (...values) => semel(["stock", ...values, "--ledger", ledger]);
+    const json = async (...values) => JSON.parse((await stock(...values, "--json")).stdout);
+    assert.equal((await semel(["migrate", "--ledger", ledger])).code, 0);
+    assert.equal((await stock("list")).stdout, "No items.\n");
+    assert.equal((await stock("set", "b", "7")).stdout, "7 available.\n");
+    assert.deepEqual(await json("set", "a", "0"), { sku: "a", available: 0 });
+    for (const quantity of ["many", "1.5", "99999999999999999999"]) {
+      assert.match((await stock("set", "b", quantity)).stderr, /quantity/);
+    }
+    assert.match((await stock("list")).stdout, /0 +0 +0 +a\n +7 +0 +7 +b\n$/);
+    assert.deepEqual(await json("list", "--after", "a"), [{ sku: "b", on_hand: 7, held: 0, available: 7 }]);
+    assert.deepEqual(await json("audit"), { items: 2, faults: [] });
+  });
+}
+
+test("semel stock audit finds an item that is short and one that is wrong", async (t) => {
+  const { url, owner } = await openLedger(t, server);
+  await owner.query(`SELECT semel.stock_set(sku, 1) FROM unnest('{a,b,c}'::text[]) sku;
+    SELECT semel.stock_hold('h', '${basket("a", "c")}', '1h'); SELECT semel.stock_set('a', 0);
+    UPDATE semel.stock SET held = 1 WHERE sku = 'b'`);
+  const { code, stdout } = await semel(["stock", "audit", "--ledger", url]);
+  assert.equal(code, 1);
+  assert.match(stdout, /^a: more is held than is on hand\nb: its total of holds is not the sum of their lines\n$/);
+});
