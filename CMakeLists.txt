@@ -79,7 +79,7 @@ if(SEMEL_GATEWAY)
 endif()
 
 if(SEMEL_TESTS)
-  add_subdirectory(tests/unit)
+  add_subdirectory(tests)
   add_subdirectory(examples)
   add_subdirectory(bench)
 endif()

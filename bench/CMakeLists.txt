@@ -6,4 +6,7 @@ target_link_libraries(bench_limiter PRIVATE semel::limiter)
 add_executable(bench_sqlite_loop EXCLUDE_FROM_ALL peers/sqlite_loop.cpp)
 target_link_libraries(bench_sqlite_loop PRIVATE SQLite::SQLite3)
 
-add_custom_target(benchmarks DEPENDS bench_limiter bench_sqlite_loop)
+add_executable(bench_hot_item EXCLUDE_FROM_ALL hot_item.cpp)
+target_link_libraries(bench_hot_item PRIVATE semel::postgres)
+
+add_custom_target(benchmarks DEPENDS bench_hot_item bench_limiter bench_sqlite_loop)

@@ -12,7 +12,7 @@ end
 function init(arguments)
   if not arguments[1] then return end
   keys = arguments[1] == "replay" and 1000 or 2 ^ 52
-  prefix = arguments[1] == "replay" and "5f0c2d7e-8a41-4b6c-9d3e-" or string.format("%x-8a41-4b6c-9d3e-", os.time())
+  prefix = arguments[1] == "replay" and "5f0c2d7e-8a41-4b6c-9d3e-" or string.format("%x-8a41-4b6c-9d3e-", os.time() * 1000 + math.floor(os.clock() * 1e6) % 1000)
   local item = '{"sku":"sku-0001","quantity":2,"price":19.99}'
   body = '{"currency":"eur","items":[' .. string.rep(item .. ",", (tonumber(arguments[2]) or 0) / #item) .. item .. "]}"
   head = "POST /orders HTTP/1.1\r\nHost: shop\r\nX-Api-Key: bench\r\nContent-Type: application/json\r\nIdempotency-Key: "

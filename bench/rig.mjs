@@ -12,20 +12,21 @@ export const root = path.dirname(path.dirname(fileURLToPath(import.meta.url)));
 export const build = path.join(root, "build", "release");
 /** Under build/, because the system's temporary folder may be in memory, where a commit costs nothing. */
 export const scratch = fs.mkdtempSync(path.join(root, "build", "bench-"));
+fs.chmodSync(scratch, 0o755);
 export const rounds = Number(process.env.BENCH_ROUNDS ?? 11);
 
 /** @type {Set<import("node:child_process").ChildProcess>} */
 const running = new Set();
 process.on("exit", () => {
   for (const child of running) child.kill();
-  fs.rmSync(scratch, { recursive: true, force: true });
+  fs.rmSync(scratch, { recursive: true, force: true, maxRetries: 10 });
 });
 process.on("SIGINT", () => process.exit(130));
 
 /** @typedef {{ port: number, pid: number, stop: () => Promise<void> }} Service */
 
 /** @returns {Promise<number>} */
-async function freePort() {
+export async function freePort() {
   const server = net.createServer().listen(0, "127.0.0.1");
   await once(server, "listening");
   const { port } = /** @type {net.AddressInfo} */ (server.address());
@@ -37,10 +38,11 @@ async function freePort() {
  * @param {string} cpus
  * @param {string[]} command
  * @param {number} port
+ * @param {import("node:child_process").SpawnOptions} [options]
  * @returns {Promise<Service>}
  */
-async function launch(cpus, command, port) {
-  const child = spawn("taskset", ["-c", cpus, ...command], { stdio: "ignore" });
+export async function launch(cpus, command, port, options = {}) {
+  const child = spawn("taskset", ["-c", cpus, ...command], { stdio: "ignore", ...options });
   running.add(child);
   const stop = async () => {
     running.delete(child);
@@ -104,7 +106,7 @@ export async function startSemel(cpus, upstream, settings) {
  * @param {number} pid
  * @returns {number}
  */
-function cpuSeconds(pid) {
+export function cpuSeconds(pid) {
   const tasks = fs.readdirSync(`/proc/${pid}/task`);
   return (
     tasks.reduce((sum, id) => sum + parseInt(fs.readFileSync(`/proc/${pid}/task/${id}/schedstat`, "utf8")), 0) / 1e9

@@ -1,10 +1,12 @@
 // ./dev bench [GROUP...]
 
+import { functions } from "./functions.mjs";
 import { keyed, memory, proxy } from "./gateway.mjs";
+import { full, postgres } from "./ledger.mjs";
 import { library } from "./library.mjs";
 
 /** @type {Record<string, () => Promise<void>>} */
-const groups = { proxy, keyed, library, memory };
+const groups = { proxy, keyed, library, memory, postgres, functions, full };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(groups);
 for (const name of names) {

@@ -133,3 +133,14 @@ test("with no principal, other credentials get 422, and none is stored", async (
     assert.ok(!fs.readFileSync(path.join(gateway.folder, name)).includes("hunter2"), name);
   }
 });
+
+test("a shared API key or a short credential_headers list lets no replay reach another person", async (t) => {
+  const shared = 'identity = { api_key = "X-Api-Key", cookie = "sid" }';
+  for (const settings of [shared, "idempotency.credential_headers = []"]) {
+    const { gateway } = await startPair(t, settings);
+    for (const [name, prefix] of Object.entries({ cookie: "sid=", authorization: "Bearer " })) {
+      const as = (who) => gateway.keyed(name, { headers: { "x-api-key": "app", [name]: prefix + who } });
+      assert.deepEqual([(await as("a")).status, (await as("b")).status, (await as("a")).replayed], [201, 422, true]);
+    }
+  }
+});

@@ -16,7 +16,7 @@ testCrashes(makeLedger);
 
 test("on a full disk nothing keyed is forwarded, nothing is lost, and the gateway recovers", async (t) => {
   const go = gate();
-  const { api, gateway } = await startPair(t, "", async (request, response) => {
+  const { api, gateway } = await startPair(t, 'idempotency.lease = "100ms"', async (request, response) => {
     if (request.url === "/slow") await go;
     created(request, response);
   });
@@ -29,6 +29,8 @@ test("on a full disk nothing keyed is forwarded, nothing is lost, and the gatewa
   go.open();
   assertProblem(await during, 503, "LEDGER_UNAVAILABLE");
   assertProblem(await gateway.keyed("after"), 503, "LEDGER_UNAVAILABLE");
+  await until(async () => (await gateway.json("keys", "list", "--state", "unknown")).length === 1);
+  assertProblem(await gateway.keyed("during", { target: "/slow" }), 409, "IDEMPOTENT_IN_FLIGHT");
   assert.ok((await gateway.keyed("before")).replayed);
   assert.equal((await gateway.send("/")).json.call, 3);
   await gateway.logged(/disk/);
@@ -61,4 +63,17 @@ test("a ledger from a newer version, or a file that is no ledger, is refused and
 test("a mistyped path does not look like an empty ledger", async (t) => {
   const { code, stderr } = await semel(["keys", "list", "--ledger", makeLedger(t)]);
   assert.deepEqual([code, /check the path/.test(stderr)], [1, true]);
+});
+
+test("check creates no file", async (t) => {
+  const folder = makeFolder(t);
+  const config = path.join(folder, "semel.toml");
+  for (const [log, expected] of [
+    ["access.log", 0],
+    ["missing/access.log", 1],
+  ]) {
+    fs.writeFileSync(config, `upstream = "http://127.0.0.1:1"\naccess_log = "${log}"`);
+    assert.equal((await semel(["check", "--config", config])).code, expected);
+  }
+  assert.deepEqual(fs.readdirSync(folder), ["semel.toml"]);
 });
