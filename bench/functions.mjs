@@ -27,8 +27,8 @@ const order = "INSERT INTO orders VALUES (:k);";
 const ownClaim = `INSERT INTO own_keys VALUES ('p', :k::text, sha256('{"item": "tea"}'), NULL, now() + '1 day') ON CONFLICT DO NOTHING;`;
 const claim = `SELECT * FROM semel.once_begin('p', :k::text, '{"item": "tea"}');`;
 const hold = `SELECT semel.stock_hold(:k::text, jsonb_build_array(jsonb_build_object('sku', :s::text, 'quantity', 1)), '10min');`;
-const ownHold = `BEGIN; UPDATE own_stock SET quantity = quantity - 1 WHERE sku = :s::text AND quantity >= 1;
-  INSERT INTO own_holds VALUES (:k::text, :s::text, 1, now() + '10min') ON CONFLICT DO NOTHING; COMMIT;`;
+const ownHold = `WITH taken AS (UPDATE own_stock SET quantity = quantity - 1 WHERE sku = :s::text AND quantity >= 1 RETURNING sku)
+  INSERT INTO own_holds SELECT :k::text, sku, 1, now() + '10min' FROM taken;`;
 
 /** @type {Record<string, [string, string]>} Semel's script, and the hand-written one. */
 const cases = {
@@ -74,8 +74,8 @@ const cases = {
   ],
   "stock_hold, stock_release": [
     `${hold} SELECT semel.stock_release(:k::text);`,
-    `${ownHold} BEGIN; UPDATE own_holds SET state = 'released' WHERE id = :k::text AND state = 'held';
-     UPDATE own_stock SET quantity = quantity + 1 WHERE sku = :s::text; COMMIT;`,
+    `${ownHold} WITH freed AS (UPDATE own_holds SET state = 'released' WHERE id = :k::text AND state = 'held' RETURNING *)
+     UPDATE own_stock s SET quantity = s.quantity + f.quantity FROM freed f WHERE s.sku = f.sku;`,
   ],
   revision_read: [
     "SELECT semel.revision_read(:s::text, 1);",

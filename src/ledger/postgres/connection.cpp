@@ -112,8 +112,13 @@ void Connection::connect() {
     PQsetNoticeProcessor(get(), [](void* /*data*/, const char* /*notice*/) {}, nullptr);
     PQsetnonblocking(get(), 1);
     flushes_by_default_ = true;
-    flushes_by_default_ = query("SHOW synchronous_commit").only().bytes(0) != "off";
+    keeps_statements_ = false;
+    prepared_.clear();
+    auto session = query("SELECT current_setting('synchronous_commit') <> 'off', pg_backend_pid()");
+    flushes_by_default_ = session.only().integer(0) == 1;
     on_connect_(*this);
+    // A pooler gives its clients made-up process ids.
+    keeps_statements_ = session.integer(1) == PQbackendPID(get());
     last_refusal_.reset();
   } catch (const Failure& failure) {
     connection_.reset();
@@ -145,8 +150,8 @@ void Connection::check(const Rows& rows, bool commits) {
   if (state.empty() || state.starts_with("08") || state.starts_with("57P") || PQstatus(get()) != CONNECTION_OK) {
     lose(std::string(message), commits);
   }
-  // A primary that has become a standby; the URL may lead to the new one.
-  if (state == "25006" && on_connect_) lose(std::string(message), false);
+  // A primary that has become a standby, or a schema that has changed under a prepared statement.
+  if ((state == "25006" || state == "0A000") && on_connect_) lose(std::string(message), false);
   if (message.starts_with("semel: ")) message.remove_prefix(7);
   auto kind = Kind::failed;
   if (state.starts_with("22") || state == "P0002") kind = Kind::invalid;
@@ -164,6 +169,40 @@ void Connection::await_socket() {
   if (unsent < 0 || PQconsumeInput(get()) == 0) throw Failure(PQerrorMessage(get()));
 }
 
+void Connection::require(int succeeded) const {
+  if (succeeded != 1) throw Failure(PQerrorMessage(get()));
+}
+
+bool Connection::send(const Command& command) {
+  const std::string_view sql = command.sql;
+  // Only function calls: the best plan of any other statement may depend on its values.
+  if (!keeps_statements_ ||
+      (!command.values.empty() && !sql.starts_with("SELECT semel.") && !sql.starts_with("SELECT * FROM semel."))) {
+    require(with_parameters(get(), command, PQsendQueryParams));
+    return false;
+  }
+  const auto entry = prepared_.try_emplace(command.sql, concat("s", ++statements_named_));
+  const char* name = entry.first->second.c_str();
+  with_parameters(get(), command,
+                  [&](pg_conn* connection, const char* text, int count, const Oid* types, auto... values) {
+                    if (entry.second) require(PQsendPrepare(connection, name, text, count, types));
+                    require(PQsendQueryPrepared(connection, name, count, values...));
+                  });
+  return entry.second;
+}
+
+Rows Connection::next_result() {
+  while (PQisBusy(get()) == 1) await_socket();
+  return Rows(PQgetResult(get()));
+}
+
+Rows Connection::receive() {
+  auto rows = next_result();
+  // A null follows each result.
+  next_result();
+  return rows;
+}
+
 std::vector<Rows> Connection::exchange(std::span<const Command* const> commands) {
   const bool commits = std::string_view(commands.back()->sql) == "COMMIT";
   std::vector<Rows> results;
@@ -175,16 +214,21 @@ std::vector<Rows> Connection::exchange(std::span<const Command* const> commands)
     return results;
   }
   try {
-    bool sent = PQenterPipelineMode(get()) == 1;
-    for (const auto* command : commands) sent = sent && with_parameters(get(), *command, PQsendQueryParams) == 1;
-    if (!sent || PQpipelineSync(get()) != 1) throw Failure(PQerrorMessage(get()));
-    // Each command gives a result and a null; then comes the end of the pipeline.
-    for (std::size_t i = 0; i <= commands.size() * 2; ++i) {
-      while (PQisBusy(get()) == 1) await_socket();
-      Rows rows(PQgetResult(get()));
-      if (i % 2 == 0 && i < commands.size() * 2) results.push_back(std::move(rows));
+    require(PQenterPipelineMode(get()));
+    std::vector<bool> prepares(commands.size());
+    for (std::size_t i = 0; i < commands.size(); ++i) prepares[i] = send(*commands[i]);
+    require(PQpipelineSync(get()));
+    for (std::size_t i = 0; i < commands.size(); ++i) {
+      auto rows = receive();
+      if (prepares[i]) {
+        auto ran = receive();
+        PQresultStatus(rows.result()) == PGRES_COMMAND_OK ? (void)(rows = std::move(ran))
+                                                          : (void)prepared_.erase(commands[i]->sql);
+      }
+      results.push_back(std::move(rows));
     }
-    if (PQexitPipelineMode(get()) != 1) throw Failure(PQerrorMessage(get()));
+    next_result();
+    require(PQexitPipelineMode(get()));
   } catch (const Failure& failure) {
     lose(failure.what(), commits);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -46,7 +47,7 @@ struct Command {
   std::vector<Value> values;
 };
 
-/// Every call blocks, and throws a Failure. Nothing is prepared or set for the session, which a pooler would not keep.
+/// Every call blocks, and throws a Failure. Nothing is set for the session, and behind a pooler nothing is prepared.
 class Connection {
  public:
   /// Someone else's. A statement runs as it would for them.
@@ -76,7 +77,12 @@ class Connection {
 
  private:
   std::vector<Rows> exchange(std::span<const Command* const> commands);
+  /// Returns whether it sent the statement to be prepared first.
+  bool send(const Command& command);
+  Rows receive();
+  Rows next_result();
   void await_socket();
+  void require(int succeeded) const;
   void check(const Rows& rows, bool commits);
   [[noreturn]] void lose(const std::string& cause, bool commits);
 
@@ -87,6 +93,10 @@ class Connection {
   /// With this set, a lost connection is not made again, or the rest of a transaction would run without its start.
   bool began_ = false;
   bool flushes_by_default_ = true;
+  bool keeps_statements_ = false;
+  /// The name of each.
+  std::map<std::string, std::string> prepared_;
+  std::int64_t statements_named_ = 0;
   std::optional<Failure> last_refusal_;
   Time refused_at_;
 };

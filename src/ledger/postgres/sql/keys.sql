@@ -57,11 +57,14 @@ BEGIN
          c(digest, attempt, lease, retention, transactional, fingerprint, tenant, principal, use_case, key, request)
     ORDER BY c.digest
     ON CONFLICT DO NOTHING
-    RETURNING digest, attempt, lease_until, transactional
-  ), opened AS (
-    INSERT INTO semel.attempts SELECT digest, attempt, lease_until - t FROM inserted WHERE transactional
+    RETURNING attempt
   )
   SELECT coalesce(array_agg(attempt), '{}') INTO taken FROM inserted;
+  IF true = ANY (transactionals) THEN
+    INSERT INTO semel.attempts SELECT c.digest, c.attempt, c.lease
+    FROM unnest(digests, attempts, leases, transactionals) c(digest, attempt, lease, transactional)
+    WHERE c.transactional AND c.attempt = ANY (taken);
+  END IF;
   IF cardinality(taken) = cardinality(attempts) THEN
     RETURN;
   END IF;
@@ -141,24 +144,26 @@ BEGIN
     RETURN;
   END IF;
 
-  WITH s AS (
-    SELECT * FROM unnest(digests, attempts, states, statuses, heads, bodies) WITH ORDINALITY
-                  s(digest, attempt, state, status, headers, body, n)
-    WHERE s.n <> ALL (answered)
-  ), stored AS (
+  WITH stored AS (
     UPDATE semel.keys k
     SET state = s.state, status = nullif(s.status, 0), headers = s.headers, body = s.body,
         expires_at = CASE WHEN s.state = 2 THEN k.expires_at ELSE t + k.retention END
-    FROM s WHERE s.state > 0 AND k.digest = ANY (ARRAY[s.digest]) AND k.attempt = ANY (ARRAY[s.attempt])
-                 AND k.state IN (0, 2, s.state)
-    RETURNING s.n
-  ), freed AS (
-    DELETE FROM semel.keys k
-    USING s WHERE s.state < 0 AND k.digest = ANY (ARRAY[s.digest]) AND k.attempt = ANY (ARRAY[s.attempt])
-                  AND k.state IN (0, 2)
+    FROM unnest(digests, attempts, states, statuses, heads, bodies) WITH ORDINALITY
+         s(digest, attempt, state, status, headers, body, n)
+    WHERE s.state > 0 AND s.n <> ALL (answered) AND k.digest = ANY (ARRAY[s.digest])
+      AND k.attempt = ANY (ARRAY[s.attempt]) AND k.state IN (0, 2, s.state)
     RETURNING s.n
   )
-  SELECT ARRAY(TABLE stored UNION ALL TABLE freed) || answered INTO applied;
+  SELECT array_agg(n) || answered INTO applied FROM stored;
+  IF -1 = ANY (states) THEN
+    WITH freed AS (
+      DELETE FROM semel.keys k USING unnest(digests, attempts, states) WITH ORDINALITY s(digest, attempt, state, n)
+      WHERE s.state < 0 AND s.n <> ALL (answered) AND k.digest = ANY (ARRAY[s.digest])
+        AND k.attempt = ANY (ARRAY[s.attempt]) AND k.state IN (0, 2)
+      RETURNING s.n
+    )
+    SELECT array_agg(n) || applied INTO applied FROM freed;
+  END IF;
   IF cardinality(applied) < cardinality(attempts) THEN
     RETURN QUERY SELECT n, 'lost', NULL::smallint, NULL::bytea, NULL::bytea
                  FROM generate_series(1::bigint, cardinality(attempts)) n WHERE n <> ALL (applied);

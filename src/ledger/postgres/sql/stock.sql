@@ -164,6 +164,23 @@ DECLARE
   covered boolean := semel.check_name('the hold id', hold_id);
   t timestamptz;
 BEGIN
+  -- Most holds have one line and end in time, which takes two statements. The casts keep the planner on the primary key.
+  UPDATE semel.stock s SET held = s.held - h.quantity, on_hand = s.on_hand - h.quantity * confirm::integer
+  FROM semel.holds h
+  WHERE h.id = hold_id AND h.line + 0 = 1 AND h.counted::integer = 1 AND s.sku = ANY (ARRAY[h.sku]) AND s.on_hand >= h.quantity
+    AND NOT EXISTS (SELECT FROM semel.holds WHERE id = hold_id AND line = 2)
+  RETURNING h.* INTO one;
+  IF FOUND THEN
+    outcome := CASE WHEN confirm THEN 'confirmed' ELSE 'released' END;
+    UPDATE semel.holds SET state = outcome, counted = false
+    WHERE id = hold_id AND counted::integer = 1 AND expires_at > semel.clock();
+    IF FOUND THEN
+      RETURN outcome;
+    END IF;
+    UPDATE semel.stock SET held = held + one.quantity, on_hand = on_hand + one.quantity * confirm::integer
+    WHERE sku = one.sku;
+  END IF;
+
   FOR pass IN 1 .. 2 LOOP
     -- The second reading is under the items' locks.
     lines := ARRAY(SELECT h FROM semel.holds h WHERE id = hold_id ORDER BY line);
