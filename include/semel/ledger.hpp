@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "semel/once.hpp"
+#include "semel/outbox.hpp"
 #include "semel/result.hpp"
 #include "semel/stock.hpp"
 
@@ -47,6 +48,9 @@ class Ledger {
 
   /// True the first time, and false for a duplicate within 30 days.
   Result<bool> inbox_accept(std::string_view source, std::string_view event_id);
+
+  /// Gives the message's id. An id that the destination already has adds nothing.
+  Result<std::string> outbox_put(const Message& message);
 
   /// These three give the available quantity: on hand less live holds. Only `stock_set` takes an unknown item.
   Result<std::int64_t> stock_set(std::string_view sku, std::int64_t quantity);

@@ -10,9 +10,10 @@ namespace semel {
 std::string json_quoted(std::string_view text) {
   const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
   if (std::ranges::all_of(text, plain)) return concat("\"", text, "\"");
-  return is_utf8(text) ? boost::json::serialize(boost::json::string_view(text))
-                       : boost::json::serialize(boost::json::string_view(printable(text)));
+  return boost::json::serialize(boost::json::string_view(as_utf8(text)));
 }
+
+std::string as_utf8(std::string_view text) { return is_utf8(text) ? std::string(text) : printable(text); }
 
 bool is_utf8(std::string_view text) {
   namespace utf = boost::locale::utf;

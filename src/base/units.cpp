@@ -86,6 +86,23 @@ std::string format_duration(Duration duration) {
   return concat(std::to_string(static_cast<double>(duration.count()) / 1e3), "ms");
 }
 
+std::optional<Time> parse_time(std::string_view text) {
+  const std::string terminated(trim(text));
+  for (const char* format : {"%Y-%m-%dT%T", "%Y-%m-%d %T", "%Y-%m-%d", "%a, %d %b %Y %T GMT"}) {
+    std::tm parts{};
+    const char* rest = strptime(terminated.c_str(), format, &parts);
+    if (rest == nullptr) continue;
+    double fraction = 0;
+    if (*rest == '.')
+      rest = std::from_chars(rest, terminated.data() + terminated.size(), fraction, std::chars_format::fixed).ptr;
+    if (*rest != 0) rest = strptime(rest, "%z", &parts);
+    if (rest == nullptr || *rest != 0) continue;
+    const auto offset = parts.tm_gmtoff;
+    return Time{std::chrono::seconds{timegm(&parts) - offset}} + Duration{std::llround(fraction * 1e6)};
+  }
+  return std::nullopt;
+}
+
 std::string format_time(Time time) {
   const auto whole = std::chrono::floor<std::chrono::seconds>(time);
   const std::time_t seconds = whole.time_since_epoch().count();

@@ -25,6 +25,9 @@ std::string format_duration(Duration duration);
 /// RFC 3339, in UTC, to the millisecond.
 std::string format_time(Time time);
 
+/// RFC 3339, a date alone (in UTC), or an HTTP date.
+std::optional<Time> parse_time(std::string_view text);
+
 inline std::int64_t ceil_seconds(Duration duration) {
   return std::chrono::ceil<std::chrono::seconds>(duration).count();
 }

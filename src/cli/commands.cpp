@@ -1,5 +1,7 @@
 #include "cli/commands.hpp"
 
+#include <boost/json/serialize.hpp>
+#include <iomanip>
 #include <iostream>
 
 #include "base/text.hpp"
@@ -18,6 +20,31 @@ Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags
   if (!settings) return settings.error();
   settings->migrate = false;
   return choose_store(*settings);
+}
+
+Result<Ledger> existing_ledger(const config::Flags& flags) {
+  const auto store = existing_store(flags);
+  return store ? (*store)->open_ledger(ledger::Store::User::person) : store.error();
+}
+
+std::string shown(const boost::json::value& value) {
+  if (value.is_null()) return {};
+  if (!value.is_object()) return value.is_string() ? printable(value.get_string()) : boost::json::serialize(value);
+  std::string parts;
+  for (const auto& member : value.get_object()) {
+    if (!member.value().is_null()) append(parts, parts.empty() ? "" : "  ", shown(member.value()));
+  }
+  return parts;
+}
+
+void print_record(const boost::json::object& record, bool as_json) {
+  if (as_json) return (void)(std::cout << record << '\n');
+  for (const auto& [name, value] : record) {
+    std::string_view label = name;
+    for (const auto& item : value.is_array() ? std::span(value.get_array()) : std::span(&value, 1)) {
+      if (!item.is_null()) std::cout << std::left << std::setw(17) << std::exchange(label, "") << shown(item) << '\n';
+    }
+  }
 }
 
 Result<> check(const config::Flags& flags) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "admin/messages.hpp"
 #include "config/load.hpp"
 #include "ledger/store.hpp"
 
@@ -15,6 +16,13 @@ namespace semel::cli {
 std::unique_ptr<ledger::Store> choose_store(const config::LedgerSettings& settings);
 /// For a command on records. It creates nothing, since a mistyped name must not look like an empty ledger.
 Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags);
+
+Result<Ledger> existing_ledger(const config::Flags& flags);
+
+/// For a terminal: text made printable, and nothing for null.
+std::string shown(const boost::json::value& value);
+/// As JSON, or a line for each member and for each item of a list.
+void print_record(const boost::json::object& record, bool as_json);
 
 Result<> serve(const config::Flags& flags);
 Result<> check(const config::Flags& flags);
@@ -41,6 +49,19 @@ Result<> list_keys(const config::Flags& flags, const KeysOptions& options);
 Result<> show_key(const config::Flags& flags, const KeysOptions& options);
 Result<> resolve_key(const config::Flags& flags, const KeysOptions& options);
 Result<> release_key(const config::Flags& flags, const KeysOptions& options);
+
+struct OutboxOptions {
+  admin::MessageChoice choice;
+  /// 0 for all.
+  std::int64_t limit = 100;
+  bool json = false;
+  bool force = false;
+};
+
+Result<> list_outbox(const config::Flags& flags, const OutboxOptions& options);
+Result<> show_outbox(const config::Flags& flags, const OutboxOptions& options);
+Result<> retry_outbox(const config::Flags& flags, const OutboxOptions& options);
+Result<> discard_outbox(const config::Flags& flags, const OutboxOptions& options);
 
 struct StockOptions {
   std::string sku;

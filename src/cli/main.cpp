@@ -18,6 +18,7 @@ class CommandLine {
     add(app_, "migrate", "Create the ledger, or bring it to this version.", [&] {
       return migrate(flags_, print_);
     }).add_flag("--print", print_, "Print PostgreSQL's SQL instead, for a framework's migrations");
+    add_outbox_commands(*app_.add_subcommand("outbox", "Look at messages and webhooks, retry them and discard them."));
     add_stock_commands(*app_.add_subcommand("stock", "Look at stock, set it and audit it."));
     add_keys_commands(*app_.add_subcommand("keys", "Look at idempotency keys, and settle unknown outcomes."));
   }
@@ -43,6 +44,12 @@ class CommandLine {
     return command;
   }
 
+  CLI::App& add_on_records(CLI::App& parent, const char* name, const char* description, auto action, auto& options) {
+    auto& command = add(parent, name, description, [this, action, &options] { return action(flags_, options); });
+    command.add_flag("--json", options.json, "Print JSON");
+    return command;
+  }
+
   void add_gateway_flags(CLI::App& command) {
     command.add_option("--upstream", flags_.upstream, "The API to stand in front of")->type_name("URL");
     command.add_option("--limit", flags_.limits, "A rate for each caller, such as 100/min; may be repeated")
@@ -57,11 +64,10 @@ class CommandLine {
   void add_keys_commands(CLI::App& keys) {
     keys.require_subcommand(1);
     const auto add_keys_command = [&](const char* name, const char* description, auto action) -> CLI::App& {
-      auto& command = add(keys, name, description, [this, action] { return action(flags_, keys_); });
+      auto& command = add_on_records(keys, name, description, action, keys_);
       command.add_option("--tenant", keys_.tenant, "Only this tenant's");
       command.add_option("--principal", keys_.principal, "Only this caller's");
       command.add_option("--use-case", keys_.use_case, "Only those of this use case");
-      command.add_flag("--json", keys_.json, "Print JSON");
       return command;
     };
     auto& list = add_keys_command("list", "List keys, newest first.", list_keys);
@@ -83,25 +89,50 @@ class CommandLine {
     resolve.add_option("--header", keys_.headers, "\"Name: value\"; may be repeated")->allow_extra_args(false);
   }
 
-  void add_stock_commands(CLI::App& stock) {
-    stock.require_subcommand(1);
-    const auto add_stock_command = [&](const char* name, const char* description, auto action) -> CLI::App& {
-      auto& command = add(stock, name, description, [this, action] { return action(flags_, stock_); });
-      command.add_flag("--json", stock_.json, "Print JSON");
+  void add_outbox_commands(CLI::App& outbox) {
+    outbox.require_subcommand(1);
+    auto& choice = outbox_.choice;
+    const auto add_outbox_command = [&](const char* name, const char* description, auto action) -> CLI::App& {
+      auto& command = add_on_records(outbox, name, description, action, outbox_);
+      command.add_option("--destination", choice.destination, "Only this destination's");
       return command;
     };
-    auto& list = add_stock_command("list", "List items by name.", list_stock);
+    auto& list = add_outbox_command("list", "List messages, newest first.", list_outbox);
+    list.add_option("--limit", outbox_.limit, "How many at most, or 0 for all; the default is 100")
+        ->check(CLI::NonNegativeNumber);
+    add_outbox_command("show", "Show a message, its attempts and its payload.", show_outbox)
+        .add_option("id", choice.id)
+        ->required();
+    auto& retry =
+        add_outbox_command("retry", "Give a message, or the chosen dead letters, another attempt now.", retry_outbox);
+    retry.add_flag("--force", outbox_.force, "Also if it is older than the 30 days for which recipients keep ids");
+    auto& discard =
+        add_outbox_command("discard", "Give up on a message, or on the chosen dead letters.", discard_outbox);
+    for (auto* command : {&retry, &discard}) command->add_option("id", choice.id);
+    for (auto* command : {&list, &retry, &discard}) {
+      command->add_option("--state", choice.state)->check(CLI::IsMember({"pending", "dead", "delivered", "discarded"}));
+      command->add_option("--since", choice.since, "Created from then on: a time, or an age such as 2h")
+          ->type_name("WHEN");
+      command->add_option("--until", choice.until, "Created before then")->type_name("WHEN");
+    }
+  }
+
+  void add_stock_commands(CLI::App& stock) {
+    stock.require_subcommand(1);
+    auto& list = add_on_records(stock, "list", "List items by name.", list_stock, stock_);
     list.add_option("--after", stock_.sku, "Start after this item")->type_name("SKU");
     list.add_option("--limit", stock_.limit, "How many at most; the default is 1000")->check(CLI::Range(1, 1'000'000));
-    auto& set = add_stock_command("set", "Set how many units of an item are on hand.", set_stock);
+    auto& set = add_on_records(stock, "set", "Set how many units of an item are on hand.", set_stock, stock_);
     set.add_option("sku", stock_.sku)->required();
     set.add_option("quantity", stock_.quantity)->required();
-    add_stock_command("audit", "Check every item against its holds. Fails if one is wrong or short.", audit_stock);
+    add_on_records(stock, "audit", "Check every item against its holds. Fails if one is wrong or short.", audit_stock,
+                   stock_);
   }
 
   CLI::App app_{"Rate limits and safe retries in front of any HTTP API.", "semel"};
   config::Flags flags_;
   KeysOptions keys_;
+  OutboxOptions outbox_;
   StockOptions stock_;
   bool print_ = false;
   std::function<Result<>()> chosen_;

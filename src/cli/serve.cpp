@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "gateway/server.hpp"
+#include "relay/service.hpp"
 
 namespace semel::cli {
 namespace {
@@ -33,20 +34,22 @@ void log_warnings(const gateway::Server& server) {
   for (const auto& warning : server.settings().warnings) log::warn(warning);
 }
 
-void reload(gateway::Server& server, const config::Flags& flags) {
+void reload(gateway::Server& server, relay::Service& relay, const config::Flags& flags) {
   auto settings = config::load(flags);
   const auto reloaded = settings ? server.reload(std::move(*settings)) : settings.error();
   if (!reloaded) return log::error("reload failed, and the old settings go on: " + reloaded.error().message);
+  relay.use(server.targets());
   log_warnings(server);
   log::info("reloaded");
 }
 
-void drain(gateway::Server& server, const sigset_t& signals) {
+void drain(gateway::Server& server, relay::Service& relay, const sigset_t& signals) {
   server.drain();
+  relay.drain();
   log::info("draining");
   const Time deadline = steady_clock().now() + server.settings().drain_timeout;
   const timespec pause{0, 10'000'000};
-  while (!server.drained()) {
+  while (!server.drained() || !relay.drained()) {
     const int signal = sigtimedwait(&signals, nullptr, &pause);
     if (signal == SIGINT || signal == SIGTERM || steady_clock().now() >= deadline) {
       return log::warn("cutting short the requests that are still running");
@@ -64,16 +67,20 @@ Result<> serve(const config::Flags& flags) {
   const auto store = choose_store(settings->ledger);
   auto keys = store->open_keys(ledger::Store::User::service);
   if (!keys) return keys.error();
+  auto messages = store->open_ledger(ledger::Store::User::service);
+  if (!messages) return messages.error();
   ledger::KeyLedger ledger(std::move(*keys), steady_clock());
   const auto started = gateway::Server::start(std::move(*settings), ledger);
   if (!started) return started.error();
 
   auto& server = **started;
+  relay::Service relay(std::move(*messages), server.targets());
   log_warnings(server);
-  log::info(concat("listening on ", server.settings().tls ? "https://" : "http://", server.address().text(),
-                   " with the ledger ", store->name()));
-  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload(server, flags);
-  drain(server, signals);
+  const auto address = concat(server.settings().tls ? "https://" : "http://", server.address().text());
+  log::info(concat(server.settings().has_gateway() ? "listening on " + address : "relaying", " with the ledger ",
+                   store->name()));
+  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload(server, relay, flags);
+  drain(server, relay, signals);
   return {};
 }
 

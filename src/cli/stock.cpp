@@ -15,11 +15,6 @@ using ledger::StockItem;
 
 constexpr std::int64_t audit_page = 5'000;
 
-Result<Ledger> open_stock(const config::Flags& flags) {
-  const auto store = existing_store(flags);
-  return store ? (*store)->open_ledger(ledger::Store::User::person) : store.error();
-}
-
 Result<std::vector<StockItem>> items_after(Ledger& ledger, const std::string& sku, std::int64_t limit) {
   return ledger::guarded([&] { return ledger.session().stock->list(sku, limit); });
 }
@@ -38,7 +33,7 @@ std::string_view fault_of(const StockItem& item) {
 }  // namespace
 
 Result<> list_stock(const config::Flags& flags, const StockOptions& options) {
-  auto ledger = open_stock(flags);
+  auto ledger = existing_ledger(flags);
   const auto items = ledger ? items_after(*ledger, options.sku, options.limit) : ledger.error();
   if (!items) return items.error();
   if (options.json) {
@@ -60,7 +55,7 @@ Result<> list_stock(const config::Flags& flags, const StockOptions& options) {
 }
 
 Result<> set_stock(const config::Flags& flags, const StockOptions& options) {
-  auto ledger = open_stock(flags);
+  auto ledger = existing_ledger(flags);
   const auto left =
       ledger ? ledger->stock_set(options.sku, parse_count(options.quantity).value_or(-1)) : ledger.error();
   if (!left) return left.error();
@@ -73,7 +68,7 @@ Result<> set_stock(const config::Flags& flags, const StockOptions& options) {
 }
 
 Result<> audit_stock(const config::Flags& flags, const StockOptions& options) {
-  auto ledger = open_stock(flags);
+  auto ledger = existing_ledger(flags);
   if (!ledger) return ledger.error();
   boost::json::array faults;
   std::int64_t checked = 0;

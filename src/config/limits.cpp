@@ -27,11 +27,7 @@ Limit read_amount(const Value& amount, Algorithm algorithm, const Value& burst) 
 }
 
 LimitSettings read_limit(const std::string& name, const Value& section) {
-  // The name goes into headers and JSON as it is.
-  const auto plain = [](char c) { return is_alphanumeric(c) || c == '_' || c == '-' || c == '.'; };
-  if (name.empty() || name.size() > 64 || !std::ranges::all_of(name, plain)) {
-    section.fail("a limit's name is 1 to 64 letters, digits, '_', '-' or '.'");
-  }
+  check_plain_name(name, section);
   if (!section.is_table()) section.fail("a limit is a section with a name, such as [limit.everyone]");
   section.allow_only({"rate", "concurrent", "algorithm", "burst", "by", "overrides", "max_wait", "shadow",
                       "on_store_failure", "max_memory"});
@@ -67,6 +63,26 @@ LimitSettings read_limit(const std::string& name, const Value& section) {
 }
 
 }  // namespace
+
+void check_plain_name(const std::string& name, const Value& section) {
+  const auto plain = [](char c) { return is_alphanumeric(c) || c == '_' || c == '-' || c == '.'; };
+  if (name.empty() || name.size() > 64 || !std::ranges::all_of(name, plain)) {
+    section.fail("a name is 1 to 64 letters, digits, '_', '-' or '.'");
+  }
+}
+
+void add_limits(const Value& names, const Settings& settings, std::vector<std::size_t>& out) {
+  Names known;
+  for (const auto& limit : settings.limits) known.push_back(limit.name);
+  for (const auto& item : names.list()) {
+    const auto name = item.text();
+    const auto index = static_cast<std::size_t>(std::ranges::find(known, name) - known.begin());
+    if (index == known.size()) item.fail(concat("there is no [limit.", printable(name), "]", suggest(name, known)));
+    if (std::ranges::count(out, index) == 0) out.push_back(index);
+  }
+  if (out.size() > Admission::max_charges)
+    names.fail(concat("at most ", Admission::max_charges, " can apply to a request"));
+}
 
 void read_limits(const Value& section, Settings& settings) {
   for (const auto& [name, entry] : section.members()) settings.limits.push_back(read_limit(name, entry));

@@ -55,19 +55,6 @@ void read_idempotency(const Value& section, const Settings& settings, Idempotenc
   if (const auto v = section["max_reply_size"]) out.max_reply_size = v.size(0, most);
 }
 
-void add_limits(const Value& names, const Settings& settings, std::vector<std::size_t>& out) {
-  Names known;
-  for (const auto& limit : settings.limits) known.push_back(limit.name);
-  for (const auto& item : names.list()) {
-    const auto name = item.text();
-    const auto index = static_cast<std::size_t>(std::ranges::find(known, name) - known.begin());
-    if (index == known.size()) item.fail(concat("there is no [limit.", printable(name), "]", suggest(name, known)));
-    if (std::ranges::count(out, index) == 0) out.push_back(index);
-  }
-  if (out.size() > Admission::max_charges)
-    names.fail(concat("at most ", Admission::max_charges, " can apply to a request"));
-}
-
 std::int64_t read_cost(const Value& value, const RouteSettings& route, const Settings& settings) {
   const auto cost = value.integer(0, Limit::max_quota);
   for (const auto index : route.limits) {
@@ -89,22 +76,22 @@ std::size_t read_prefix(const Value& value, const rules::RoutePattern& pattern) 
   return prefix.size();
 }
 
-void read_set_headers(const Value& section, RouteSettings& route) {
+void read_set_headers(const Value& section, bool verifies_callers, RouteSettings& route) {
   for (const auto& [name, entry] : section.members()) {
     if (!http::is_field_name(name) || http::is_framing_field(name)) entry.fail("this header cannot be set");
     const auto value = entry.text();
     if (!http::is_field_value(value)) entry.fail("holds a line break or another control character");
     const bool secret = entry.uses_environment() || IdempotencySettings{}.is_credential(name);
-    if (secret && !route.require_identity) {
+    if (secret && !verifies_callers) {
       entry.fail("a secret here needs require_identity = true, or anyone who reaches the gateway could use it");
     }
     route.set_headers.emplace_back(name, trim(value));
   }
 }
 
-RouteSettings read_route(const Value& section, const Settings& settings) {
+RouteSettings read_route(const Value& section, Settings& settings) {
   section.allow_only({"match", "limits", "inherit_limits", "cost", "idempotency", "upstream", "upstream_timeout",
-                      "upstream_host", "upstream_ca", "strip_prefix", "set_headers", "require_identity"});
+                      "upstream_host", "upstream_ca", "strip_prefix", "set_headers", "require_identity", "webhook"});
   const auto match = section["match"];
   if (!match) section.fail(R"(needs a match, such as match = "POST /orders/{id}")");
   RouteSettings route = settings.unmatched;
@@ -125,7 +112,13 @@ RouteSettings read_route(const Value& section, const Settings& settings) {
       v.fail("needs a source in [identity] that verifies callers: header, jwt or keys");
     }
   }
-  read_set_headers(section["set_headers"], route);
+  const auto webhook = section["webhook"];
+  read_set_headers(section["set_headers"], route.require_identity || webhook, route);
+  if (webhook) {
+    if (route.require_identity) webhook.fail("a webhook's signature is its identity, so leave require_identity out");
+    route.webhook = read_webhook(webhook, route, settings);
+    add_limits(section["limits"], settings, route.webhook->limits);
+  }
   return route;
 }
 
@@ -154,7 +147,9 @@ void read_routes(const Value& root, Settings& settings) {
       section["match"].fail("an earlier route matches the same requests");
     used.insert(route.limits.begin(), route.limits.end());
   }
-  if (!settings.unmatched.upstream.url && settings.routes.empty()) {
+  for (const auto& destination : settings.destinations)
+    used.insert(destination.limits.begin(), destination.limits.end());
+  if (!settings.has_gateway() && settings.destinations.empty()) {
     throw Invalid(
         R"(there is no upstream; give --upstream http://127.0.0.1:3000, or set upstream at the top of the file)");
   }

@@ -9,22 +9,15 @@
 #include <vector>
 
 #include "base/address.hpp"
+#include "http/url.hpp"
 #include "rules/keys.hpp"
 #include "rules/routes.hpp"
-#include "semel/limiter.hpp"
+#include "rules/signatures.hpp"
+#include "semel/relay.hpp"
 
 namespace semel::config {
 
-struct Url {
-  bool tls = false;
-  HostPort server;
-  /// As the Host header wants it.
-  std::string authority;
-  /// The path and the query, still encoded.
-  std::string target;
-
-  bool operator==(const Url&) const = default;
-};
+using http::Url;
 
 struct UpstreamSettings {
   /// Its target has no query and no last slash.
@@ -68,6 +61,23 @@ struct IdempotencySettings {
   bool is_credential(std::string_view header) const;
 };
 
+struct DestinationSettings {
+  /// Its limiters are not filled in.
+  Destination destination;
+  /// Indexes into Settings::limits.
+  std::vector<std::size_t> limits;
+  /// Set for a webhook route's, which delivers to the upstream.
+  std::optional<rules::WebhookScheme> scheme;
+};
+
+struct WebhookSettings {
+  /// An index into Settings::destinations.
+  std::size_t destination = 0;
+  std::size_t max_size = std::size_t{25} << 20;
+  /// The route's own, which are all that a correctly signed request is charged to.
+  std::vector<std::size_t> limits;
+};
+
 struct RouteSettings {
   /// Empty for the requests that match no route.
   std::string match;
@@ -81,6 +91,7 @@ struct RouteSettings {
   std::size_t stripped_segments = 0;
   std::vector<std::pair<std::string, std::string>> set_headers;
   bool require_identity = false;
+  std::optional<WebhookSettings> webhook;
 };
 
 struct JwtSettings {
@@ -148,6 +159,9 @@ struct Settings {
   std::vector<LimitSettings> limits;
   std::vector<RouteSettings> routes;
   RouteSettings unmatched;
+  std::vector<DestinationSettings> destinations;
+
+  bool has_gateway() const { return unmatched.upstream.url || !routes.empty(); }
 
   /// What is allowed but probably not meant.
   std::vector<std::string> warnings;

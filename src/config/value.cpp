@@ -2,8 +2,6 @@
 
 #include <toml++/toml.h>
 
-#include <boost/url/parse.hpp>
-#include <boost/url/url_view.hpp>
 #include <cstdlib>
 #include <filesystem>
 #include <numeric>
@@ -155,22 +153,7 @@ std::vector<Network> Value::networks() const {
   return out;
 }
 
-// The text is never repeated in a message, because a URL can hold a secret.
-Url Value::url() const {
-  const auto written = text();
-  const auto parsed = boost::urls::parse_absolute_uri(trim(written));
-  const bool tls = parsed && iequals(parsed->scheme(), "https");
-  if (!parsed || (!tls && !iequals(parsed->scheme(), "http")) || parsed->encoded_host().empty() ||
-      parsed->encoded_host().size() > 253 || (parsed->has_port() && parsed->port_number() == 0)) {
-    fail(R"(must be a URL such as "http://127.0.0.1:3000" or "https://api.example.com")");
-  }
-  if (parsed->has_userinfo()) fail("must not hold a user name or a password; a route's set_headers can send them");
-  const std::uint16_t usual_port = tls ? 443 : 80;
-  return {tls,
-          {parsed->host_address(), parsed->has_port() ? parsed->port_number() : usual_port},
-          std::string(parsed->encoded_host_and_port()),
-          std::string(parsed->encoded_target())};
-}
+Url Value::url() const { return checked(Url::parse(text())); }
 
 std::string Value::beside_file(const std::string& path) const {
   const auto& file = node_->source().path;

@@ -72,19 +72,27 @@ bool is_unbelieved_identity(const Request& request, std::string_view header) {
          (!iequals(header, sources.header) && !iequals(header, sources.tenant_header));
 }
 
-void begin_upstream_request(const Request& request, http::Call& call) {
+void append_upstream_head(std::string& out, const Request& request,
+                          const std::function<bool(std::string_view)>& leaves_out) {
   const auto& head = request.head;
   const auto& route = request.route_settings();
   const auto& url = *route.upstream.url;
   const auto path = rules::without_segments(head.path(), route.stripped_segments);
   const auto base = path == "*" ? std::string_view() : std::string_view(url.target);
-  auto& out = call.begin_request(head.method);
   append(out, base, path.empty() && base.empty() ? "/" : path, head.target.substr(head.path().size()),
          " HTTP/1.1\r\nHost: ", route.upstream.preserve_host && !head.host.empty() ? head.host : url.authority, "\r\n");
   for (const auto& [name, value] : head.fields) {
-    if (!is_withheld(request, name) && !iequals(name, "X-Forwarded-For")) http::append_field(out, name, value);
+    if (is_withheld(request, name) || iequals(name, "X-Forwarded-For") || (leaves_out && leaves_out(name))) continue;
+    http::append_field(out, name, value);
   }
   append_forwarding_fields(out, request);
+}
+
+void begin_upstream_request(const Request& request, http::Call& call,
+                            const std::function<bool(std::string_view)>& leaves_out) {
+  const auto& route = request.route_settings();
+  auto& out = call.begin_request(request.head.method);
+  append_upstream_head(out, request, leaves_out);
   if (route.require_identity && !request.identity.verified) return;
   for (const auto& [name, value] : route.set_headers) http::append_field(out, name, value);
 }

@@ -7,8 +7,13 @@
 
 namespace semel::gateway {
 
-/// Writes the head that the upstream gets, up to where its length belongs.
-void begin_upstream_request(const Request& request, http::Call& call);
+/// Writes the head that the upstream gets, up to where its length belongs. `leaves_out` names more of the client's
+/// fields that it does not get.
+void begin_upstream_request(const Request& request, http::Call& call,
+                            const std::function<bool(std::string_view)>& leaves_out = {});
+/// The same from the target on, and without the route's set_headers.
+void append_upstream_head(std::string& out, const Request& request,
+                          const std::function<bool(std::string_view)>& leaves_out);
 
 /// Whether the client's header is an identity header from a peer that may not set it.
 bool is_unbelieved_identity(const Request& request, std::string_view header);

@@ -23,12 +23,16 @@ http::Task<> Gateway::handle(http::Exchange& exchange) {
   Admission admission;
 
   Refusal refusal = find_route(request);
-  if (!refusal) co_await identify(request);
-  if (!refusal) refusal = co_await apply_limits(request, admission);
-  if (!refusal) refusal = require_identity(request);
-  if (!refusal) {
-    auto forwarding = is_keyed(request) ? forward_once(request) : forward(request);
-    refusal = co_await forwarding;
+  if (!refusal && request.route_settings().webhook) {
+    refusal = co_await accept_webhook(request, admission);
+  } else if (!refusal) {
+    co_await identify(request);
+    refusal = co_await apply_limits(request, request.route_settings().limits, admission);
+    if (!refusal) refusal = require_identity(request);
+    if (!refusal) {
+      auto forwarding = is_keyed(request) ? forward_once(request) : forward(request);
+      refusal = co_await forwarding;
+    }
   }
   if (refusal) send_problem(request, *refusal);
   write_access_log(request, started);

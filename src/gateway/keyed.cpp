@@ -3,6 +3,7 @@
 #include "gateway/keyed_run.hpp"
 #include "gateway/phases.hpp"
 #include "gateway/reply.hpp"
+#include "gateway/whole_body.hpp"
 
 namespace semel::gateway {
 namespace {
@@ -12,14 +13,8 @@ using rules::KeyState;
 
 constexpr std::string_view key_field = "Idempotency-Key";
 constexpr std::size_t max_stored_path = 512;
-/// A body that is held in memory earns this much more time with each byte: 1 KB a second.
-constexpr Duration time_for_each_byte = 1ms;
 constexpr Duration first_poll = 4ms;
 constexpr Duration longest_poll = 100ms;
-
-Problem too_much_buffered() {
-  return problem_for({http::Fault::Kind::overloaded, "Too many large bodies are being held. Try again."});
-}
 
 Refusal read_key(Request& request) {
   const auto found = request.head.find(key_field);
@@ -35,31 +30,6 @@ Refusal read_key(Request& request) {
   }
   request.key = std::move(*key);
   return request.identity.failure;
-}
-
-http::Task<Refusal> read_whole_body(Request& request, BufferShare& share, std::string& body) {
-  auto& exchange = request.exchange;
-  const auto most = request.route_settings().idempotency.max_request_size;
-  const auto too_large = [most] {
-    return Problem{413, "REQUEST_TOO_LARGE",
-                   concat("A request with an Idempotency-Key may have up to ", most, " bytes of body.")};
-  };
-  if (request.head.content_length.value_or(0) > most) co_return too_large();
-  for (std::optional<http::Instant> started;;) {
-    for (auto piece = exchange.read_body(); !piece.empty(); piece = exchange.read_body()) body += piece;
-    if (body.size() > most) co_return too_large();
-    if (!share.grow_to(body.size(), request.settings().max_buffered)) co_return too_much_buffered();
-    if (exchange.reader().done()) co_return std::nullopt;
-    if (const auto& fault = exchange.reader().fault()) co_return problem_for(*fault);
-
-    if (!started) started = http::now();
-    const auto& client = exchange.client();
-    const auto silent_since = std::max(*started, client.stream.active_at());
-    const auto behind_since = *started + time_for_each_byte * std::ssize(body);
-    if (!co_await exchange.signal().wait(std::min(silent_since, behind_since) + client.timeout)) break;
-  }
-  exchange.close_after();
-  co_return body_timed_out();
 }
 
 Refusal prepare_claim(const Request& request, std::string_view body, ledger::Claim& claim) {
@@ -141,7 +111,8 @@ http::Task<Refusal> forward_once(Request& request) {
   std::string body;
   ledger::Claim claim;
   auto refusal = read_key(request);
-  if (!refusal) refusal = co_await read_whole_body(request, share, body);
+  if (!refusal)
+    refusal = co_await read_whole_body(request, request.route_settings().idempotency.max_request_size, share, body);
   if (!refusal) refusal = prepare_claim(request, body, claim);
   if (refusal) co_return std::move(refusal);
 

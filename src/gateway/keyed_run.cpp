@@ -146,6 +146,9 @@ http::Task<bool> KeyedRun::settle() {
     log::warn(name_of(settlement_.attempt) +
               " was settled by someone else before its reply came; the reply was not stored");
   }
+  const bool lacks_receipt =
+      settlement_.transactional && settlement_.state == KeyState::unknown && !settlement_.receipt;
+  if (settled_ && settlement_.applied && lacks_receipt) report_missing_receipt();
   co_return settled_;
 }
 

@@ -41,7 +41,8 @@ class KeyedRun {
 
   // For transactional mode, in which the ledger and not the reply tells what happened.
   void append_attempt_fields(std::string& head) const;
-  http::Task<> await_transaction(http::Signal& signal);
+  http::Task<> await_transaction(http::Signal& signal, rules::KeyState without_receipt);
+  void report_missing_receipt() const;
   http::Task<Refusal> conclude_transaction(Request& request, Reception reception);
 
   Services& services_;

@@ -20,7 +20,7 @@ void KeyedRun::append_attempt_fields(std::string& head) const {
   append(head, "Semel-Attempt: ", key, to_hex(bytes_of(id)), "\r\nSemel-Key: ", key, "\r\n");
 }
 
-http::Task<> KeyedRun::await_transaction(http::Signal& signal) {
+http::Task<> KeyedRun::await_transaction(http::Signal& signal, rules::KeyState without_receipt) {
   const auto deadline = http::now() + receipt_patience;
   co_await settle();
   for (Duration pause = std::chrono::milliseconds{1}; !settled_ && !settlement_.failure; pause *= 2) {
@@ -29,19 +29,27 @@ http::Task<> KeyedRun::await_transaction(http::Signal& signal) {
     co_await settle();
   }
   if (settled_ || settlement_.state != rules::KeyState::running) co_return;
-  // The fence stays open, so a receipt that comes later still settles the key.
-  settlement_.state = rules::KeyState::unknown;
+  settlement_.state = without_receipt;
   if (!settlement_.failure) co_await settle();
 }
 
+void KeyedRun::report_missing_receipt() const {
+  log::error(concat("the application answered ", call_.reply().status, " and committed no receipt, so ",
+                    name_of(settlement_.attempt), " is unknown; its transaction has to call semel.commit_attempt"));
+}
+
 http::Task<Refusal> KeyedRun::conclude_transaction(Request& request, Reception reception) {
+  using rules::KeyState;
   const bool answered = reception == Reception::whole || reception == Reception::not_stored;
   const int status = settlement_.reply.status;
-  const bool remembered = reception == Reception::whole && status / 100 == 4 &&
+  // A redirect may stand for a success or for a refusal. With no receipt it is replayed, which is safe for both.
+  const bool remembered = reception == Reception::whole && (status / 100 == 3 || status / 100 == 4) &&
                           rules::state_after_reply(status, route_.idempotency.policy).has_value();
   auto received = remembered ? settlement_.reply.body : std::exchange(settlement_.reply, {}).body;
-  if (!remembered) settlement_.state = status / 100 == 2 ? std::optional(rules::KeyState::running) : std::nullopt;
-  co_await await_transaction(request.exchange.signal());
+  if (!remembered) settlement_.state.reset();
+  if (status / 100 == 2 || (remembered && status / 100 == 3)) settlement_.state = KeyState::running;
+  // An unknown key's fence stays open, so a receipt that comes later still settles it.
+  co_await await_transaction(request.exchange.signal(), remembered ? KeyState::finished : KeyState::unknown);
 
   if (const auto& receipt = settlement_.receipt) {
     send_receipt(request, *receipt, status == receipt->status ? &call_.reply() : nullptr);
@@ -50,9 +58,6 @@ http::Task<Refusal> KeyedRun::conclude_transaction(Request& request, Reception r
   if (settlement_.failure) co_return reply_not_stored();
   if (settlement_.committing || !settlement_.applied) co_return still_in_flight();
   if (status / 100 == 2) {
-    log::error(concat("the application answered ", status, " to ", request.head.method, " ", request.head.path(),
-                      " and committed no receipt, so ", name_of(settlement_.attempt),
-                      " is unknown; its transaction has to call semel.commit_attempt"));
     auto problem = outcome_unknown();
     problem.detail =
         "The API reported success but committed no receipt, which is a fault of the API. Do not send the request under "

@@ -27,6 +27,7 @@ class LedgerQueue {
   };
 
   Durable<ledger::Claim> commit(ledger::Claim& claim) { return {{}, *this, batch_.claims, claim}; }
+  Durable<ledger::Event> commit(ledger::Event& event) { return {{}, *this, batch_.events, event}; }
   Durable<ledger::Settlement> commit(ledger::Settlement& settlement) {
     return {{}, *this, batch_.settlements, settlement};
   }

@@ -70,10 +70,10 @@ const Quota& quota_for(const Request& request, const PlannedLimit& limit) {
   return found == limit.overrides.end() ? limit.standard : found->second;
 }
 
-AppliedLimits add_charges(const Request& request, Admission& admission) {
+AppliedLimits add_charges(const Request& request, std::span<const std::size_t> limits, Admission& admission) {
   AppliedLimits applied;
   thread_local std::string key;
-  for (const auto index : request.route_settings().limits) {
+  for (const auto index : limits) {
     const auto& limit = request.plan->limits[index];
     const auto& settings = limit.settings;
     // A preflight is the browser's doing, so it counts only where everyone is counted together.
@@ -154,8 +154,8 @@ Problem too_many(const AppliedLimits& applied, const Admission& admission) {
 
 }  // namespace
 
-http::Task<Refusal> apply_limits(Request& request, Admission& admission) {
-  const auto applied = add_charges(request, admission);
+http::Task<Refusal> apply_limits(Request& request, std::span<const std::size_t> limits, Admission& admission) {
+  const auto applied = add_charges(request, limits, admission);
   if (applied.empty()) co_return std::nullopt;
   auto& client = request.exchange.client();
   const auto may_wait = [](const Applied& limit) { return limit.settings->max_wait > Duration::zero(); };

@@ -14,7 +14,10 @@ Refusal find_route(Request& request);
 http::Task<> identify(Request& request);
 
 /// Charges every limit or none, waiting where a limit allows it. `admission` holds the request's concurrent slots.
-http::Task<Refusal> apply_limits(Request& request, Admission& admission);
+http::Task<Refusal> apply_limits(Request& request, std::span<const std::size_t> limits, Admission& admission);
+
+/// All the rest for a webhook route: verifies, applies limits, stores the event and answers.
+http::Task<Refusal> accept_webhook(Request& request, Admission& admission);
 
 Refusal require_identity(const Request& request);
 

@@ -8,20 +8,14 @@ namespace semel::gateway {
 namespace {
 
 Result<> plan_routes(Plan& plan) {
-  std::map<std::string, http::TlsContext> contexts;
+  http::Origins origins;
   const auto planned = [&](const config::RouteSettings& settings) -> Result<Route> {
     Route route{&settings, settings.match.empty() ? "" : settings.pattern.shape()};
     const auto& [url, timeout, preserve_host, ca_file] = settings.upstream;
     if (!url) return route;
-    route.origin = {.server = url->server, .pool_name = url->server.text()};
-    if (!url->tls) return route;
-    if (!contexts.contains(ca_file)) {
-      auto tls = http::TlsContext::for_client(ca_file);
-      if (!tls) return tls.error();
-      contexts.emplace(ca_file, std::move(*tls));
-    }
-    route.origin.tls = contexts.at(ca_file);
-    append(route.origin.pool_name, " tls ", ca_file);
+    auto origin = origins.make(*url, ca_file);
+    if (!origin) return origin.error();
+    route.origin = std::move(*origin);
     return route;
   };
 
@@ -91,6 +85,27 @@ void plan_limits(Plan& plan, const Plan* previous) {
   }
 }
 
+Result<std::vector<std::shared_ptr<relay::Target>>> make_targets(const config::Settings& settings) {
+  std::vector<std::shared_ptr<relay::Target>> targets;
+  http::Origins origins;
+  for (const auto& [destination, limits, scheme] : settings.destinations) {
+    auto target = relay::Target::make(destination, scheme, origins);
+    if (!target) return target.error();
+    targets.push_back(std::move(*target));
+  }
+  return targets;
+}
+
+/// A destination is a caller of its own, unless the limit counts everyone together.
+void add_limiters(const Plan& plan, const config::DestinationSettings& settings, Destination& destination) {
+  for (const auto index : settings.limits) {
+    const auto& limit = plan.limits[index];
+    if (limit.settings.shadow) continue;
+    destination.limits.emplace_back(limit.standard.limiter,
+                                    limit.settings.by.empty() ? "" : "destination " + destination.name);
+  }
+}
+
 }  // namespace
 
 Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, const Plan* previous, Use use) {
@@ -100,7 +115,13 @@ Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, const
   plan->server.idle_timeout = plan->settings.idle_timeout;
   if (const auto routes = plan_routes(*plan); !routes) return routes.error();
   if (const auto files = load_files(*plan, previous, use); !files) return files.error();
+  auto targets = make_targets(plan->settings);
+  if (!targets) return targets.error();
   plan_limits(*plan, previous);
+  for (std::size_t i = 0; i < targets->size(); ++i) {
+    add_limiters(*plan, plan->settings.destinations[i], (*targets)[i]->settings);
+    plan->targets.push_back((*targets)[i]);
+  }
   return std::shared_ptr<const Plan>(std::move(plan));
 }
 

@@ -11,7 +11,7 @@
 #include "gateway/tokens.hpp"
 #include "http/server.hpp"
 #include "http/upstreams.hpp"
-#include "semel/limiter.hpp"
+#include "relay/target.hpp"
 
 namespace semel::gateway {
 
@@ -52,6 +52,7 @@ struct Plan {
   std::vector<Route> routes;
   Route unmatched;
   std::vector<PlannedLimit> limits;
+  relay::Targets targets;
   std::shared_ptr<TokenVerifier> tokens;
   std::shared_ptr<log::LineFile> access_log;
 };

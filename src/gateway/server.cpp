@@ -84,9 +84,12 @@ Result<std::unique_ptr<Server>> Server::start(config::Settings settings, ledger:
   const auto threads = server->settings().threads > 0 ? server->settings().threads : usable_cpus();
   for (auto i = threads; i > 0; --i) server->workers_.push_back(std::make_unique<Worker>(*server, ledger));
 
-  auto listener = http::Listener::open(server->workers_.front()->loop(), server->settings().listen,
-                                       [&self = *server](const http::Accepted& accepted) { self.dispatch(accepted); });
-  if (listener) {
+  Result<std::unique_ptr<http::Listener>> listener;
+  if (server->settings().has_gateway()) {
+    listener = http::Listener::open(server->workers_.front()->loop(), server->settings().listen,
+                                    [&self = *server](const http::Accepted& accepted) { self.dispatch(accepted); });
+  }
+  if (listener && *listener) {
     server->listener_ = std::move(*listener);
     server->address_ = server->listener_->address();
   }
@@ -111,6 +114,8 @@ Server::~Server() {
 
 const config::Settings& Server::settings() const { return plan_->settings; }
 
+const relay::Targets& Server::targets() const { return plan_->targets; }
+
 void Server::dispatch(const http::Accepted& accepted) {
   auto& worker = *workers_[next_worker_++ % workers_.size()];
   worker.loop().post([&worker, accepted] { worker.serve(accepted); });
@@ -118,8 +123,9 @@ void Server::dispatch(const http::Accepted& accepted) {
 
 Result<> Server::reload(config::Settings settings) {
   const auto& old = plan_->settings;
-  if (settings.listen != old.listen || settings.threads != old.threads || settings.ledger != old.ledger) {
-    return Error{"listen, threads, ledger and migrate change only with a restart"};
+  if (settings.listen != old.listen || settings.threads != old.threads || settings.ledger != old.ledger ||
+      settings.has_gateway() != old.has_gateway()) {
+    return Error{"listen, threads, ledger, migrate and whether there is an upstream change only with a restart"};
   }
   auto plan = Plan::build(std::move(settings), plan_.get());
   if (!plan) return plan.error();

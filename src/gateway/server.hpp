@@ -6,6 +6,7 @@
 
 #include "config/settings.hpp"
 #include "ledger/key_ledger.hpp"
+#include "relay/target.hpp"
 
 namespace semel::http {
 class Listener;
@@ -31,6 +32,7 @@ class Server {
   Server& operator=(const Server&) = delete;
 
   const config::Settings& settings() const;
+  const relay::Targets& targets() const;
   const HostPort& address() const { return address_; }
 
   /// If it fails, the old settings go on.

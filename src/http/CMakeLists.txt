@@ -1,6 +1,7 @@
+find_package(Boost 1.81 REQUIRED COMPONENTS url)
 semel_folder(http
   SOURCES call.cpp exchange.cpp head.cpp listener.cpp loop.cpp reader.cpp relay.cpp server.cpp stream.cpp tls.cpp
-          upstreams.cpp
+          upstreams.cpp url.cpp
   PUBLIC semel_base
-  PRIVATE Boost::headers OpenSSL::SSL)
+  PRIVATE Boost::url OpenSSL::SSL)
 target_compile_definitions(semel_http PRIVATE BOOST_ASIO_NO_DEPRECATED)

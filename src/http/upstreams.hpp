@@ -10,6 +10,7 @@
 
 #include "http/stream.hpp"
 #include "http/task.hpp"
+#include "http/url.hpp"
 
 namespace semel::http {
 
@@ -19,6 +20,16 @@ struct Origin {
   std::optional<TlsContext> tls;
   /// Equal for origins that may share connections.
   std::string pool_name;
+};
+
+/// Makes origins, and loads each file of authorities once.
+class Origins {
+ public:
+  /// `ca_file` is empty for the system's authorities.
+  Result<Origin> make(const Url& url, const std::string& ca_file);
+
+ private:
+  std::map<std::string, TlsContext> contexts_;
 };
 
 /// One loop's connections to other servers, and what it knows of their names.

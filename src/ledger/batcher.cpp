@@ -1,5 +1,6 @@
 #include "semel/batcher.hpp"
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <future>
@@ -14,6 +15,8 @@ namespace {
 using Action = ledger::StockOrder::Action;
 
 constexpr std::size_t max_batch_lines = 2'048;
+/// An order whose item another transaction has locked goes into this many batches before it fails.
+constexpr int max_conflicts = 10;
 
 template <class T>
 Result<T> await_call(const auto& start) {
@@ -33,6 +36,7 @@ class Batcher::Worker {
     Done<Hold> done;
     /// In place of the two above.
     std::function<void(Ledger&)> work;
+    int conflicts = 0;
   };
 
   explicit Worker(Ledger ledger)
@@ -58,28 +62,48 @@ class Batcher::Worker {
 
  private:
   void run(const std::stop_token& stop) {
-    std::vector<ledger::StockOrder> orders;
-    std::vector<Done<Hold>> listeners;
-    for (std::unique_lock lock(mutex_); arrived_.wait(lock, stop, [&] { return !queue_.empty(); }); lock.lock()) {
-      const auto work = std::exchange(queue_.front().work, nullptr);
-      if (work) queue_.pop_front();
-      for (std::size_t lines = 0; !work && !queue_.empty() && !queue_.front().work && lines < max_batch_lines;) {
-        lines += std::max<std::size_t>(1, queue_.front().order.lines.size());
-        orders.push_back(std::move(queue_.front().order));
-        listeners.push_back(std::move(queue_.front().done));
-        queue_.pop_front();
-      }
+    for (std::unique_lock lock(mutex_); arrived_.wait(lock, stop, [&] { return !queue_.empty(); });) {
+      std::vector<Call> calls = take_next();
       lock.unlock();
-      if (work) {
-        work(ledger_);
+      if (calls.front().work) {
+        calls.front().work(ledger_);
         ledger_.session().rollback();
-        continue;
+        calls.clear();
+      } else {
+        commit(calls);
       }
-      const auto outcomes = ledger::guarded([&] { return ledger_.session().stock->apply_all(orders); });
-      for (std::size_t i = 0; i < listeners.size(); ++i) listeners[i](outcomes ? outcomes->at(i) : outcomes.error());
-      orders.clear();
-      listeners.clear();
+      lock.lock();
+      std::ranges::move(calls, std::back_inserter(queue_));
     }
+  }
+
+  /// One piece of work, or a batch of orders.
+  std::vector<Call> take_next() {
+    std::vector<Call> calls;
+    for (std::size_t lines = 0; !queue_.empty() && lines < max_batch_lines; queue_.pop_front()) {
+      if (!calls.empty() && (calls.front().work || queue_.front().work)) break;
+      lines += std::max<std::size_t>(1, queue_.front().order.lines.size());
+      calls.push_back(std::move(queue_.front()));
+    }
+    return calls;
+  }
+
+  /// Leaves in `calls` those to try again.
+  void commit(std::vector<Call>& calls) {
+    std::vector<ledger::StockOrder> orders;
+    orders.reserve(calls.size());
+    for (auto& call : calls) orders.push_back(std::move(call.order));
+    const auto outcomes = ledger::guarded([&] { return ledger_.session().stock->apply_all(orders); });
+    std::vector<Call> again;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      auto outcome = outcomes ? outcomes->at(i) : outcomes.error();
+      if (outcome || outcome.error().kind != Error::Kind::conflict || ++calls[i].conflicts == max_conflicts) {
+        calls[i].done(std::move(outcome));
+      } else {
+        again.emplace_back(std::move(calls[i])).order = std::move(orders[i]);
+      }
+    }
+    calls = std::move(again);
   }
 
   Ledger ledger_;

@@ -27,6 +27,11 @@ void check_name(std::string_view what, std::string_view name, std::size_t least_
   }
 }
 
+void check_destination(std::string_view name) {
+  check_name("the destination", name);
+  if (name.starts_with(webhook_prefix)) refuse("a destination must not start with webhook:");
+}
+
 void check_key(const OnceKey& key) {
   check_name("the key", key.key);
   check_name("the principal", key.principal, 0);

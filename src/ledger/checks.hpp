@@ -10,6 +10,7 @@ namespace semel::ledger {
 Failure unknown_item(std::string_view sku);
 
 void check_name(std::string_view what, std::string_view name, std::size_t least_bytes = 1);
+void check_destination(std::string_view name);
 void check_key(const OnceKey& key);
 void check_quantity(std::int64_t quantity, std::int64_t least = 1);
 void check_duration(std::string_view what, Duration duration);

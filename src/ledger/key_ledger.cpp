@@ -21,16 +21,25 @@ void move_to_end(std::vector<T>& from, std::vector<T>& to) {
   from.clear();
 }
 
-std::size_t count_within_budget(std::span<Settlement* const> settlements) {
+/// As many from the front as one commit should write.
+template <class T>
+std::span<T* const> within_budget(const std::vector<T*>& all, const auto& size_of) {
   std::size_t count = 0;
-  for (std::size_t bytes = 0; count < settlements.size() && bytes < KeyStore::max_batch_bytes; ++count) {
-    bytes += settlements[count]->reply.headers.size() + settlements[count]->reply.body.size();
-  }
-  return count;
+  for (std::size_t bytes = 0; count < all.size() && bytes < KeyStore::max_batch_bytes; ++count)
+    bytes += size_of(*all[count]);
+  return std::span(all).first(count);
 }
 
 // The operation's owner may free it as soon as it hears, so the function cannot run from inside it.
 void finish(Operation& operation) { std::exchange(operation.done, nullptr)(); }
+
+template <class T>
+void refuse_all(std::vector<T*>& operations) {
+  for (auto* operation : std::exchange(operations, {})) {
+    operation->failure = Error{"too much is waiting for the ledger"};
+    finish(*operation);
+  }
+}
 
 }  // namespace
 
@@ -126,13 +135,11 @@ void KeyLedger::submit(Batch& batch) {
     const std::lock_guard lock(mutex_);
     move_to_end(batch.settlements, queued_.settlements);
     if (queued_.claims.size() < max_queued_claims) move_to_end(batch.claims, queued_.claims);
+    if (queued_.events.size() < max_queued_claims) move_to_end(batch.events, queued_.events);
   }
   arrived_.notify_one();
-  for (auto* claim : batch.claims) {
-    claim->failure = Error{"too many claims are waiting"};
-    finish(*claim);
-  }
-  batch.claims.clear();
+  if (!batch.claims.empty()) refuse_all(batch.claims);
+  if (!batch.events.empty()) refuse_all(batch.events);
 }
 
 bool KeyLedger::take(Batch& batch, Duration patience) {
@@ -140,6 +147,7 @@ bool KeyLedger::take(Batch& batch, Duration patience) {
   if (batch.empty()) arrived_.wait_for(lock, patience, [&] { return stopping_ || !queued_.empty(); });
   move_to_end(queued_.settlements, batch.settlements);
   if (batch.claims.empty()) std::swap(queued_.claims, batch.claims);
+  if (batch.events.empty()) std::swap(queued_.events, batch.events);
   return !stopping_ || !batch.empty();
 }
 
@@ -147,34 +155,43 @@ void KeyLedger::run() {
   Upkeep upkeep(*store_, clock_);
   Batch batch;
   while (take(batch, upkeep.run())) {
-    if (batch.empty()) continue;
-    const Time started = clock_.now();
-    const auto settlements = std::span(batch.settlements).first(count_within_budget(batch.settlements));
-    const auto claims = std::span(batch.claims).first(std::min(batch.claims.size(), max_batch_claims));
-    store_->apply(settlements, claims);
-    for (auto* settlement : settlements) {
-      if (settlement->failure) upkeep.report(*settlement->failure);
-      if (settlement->ends_attempt()) upkeep.drop(settlement->attempt);
-      finish(*settlement);
-    }
-    batch.settlements.erase(batch.settlements.begin(), batch.settlements.begin() + std::ssize(settlements));
-    for (auto*& claim : claims) {
-      if (std::exchange(claim->deferred, false)) continue;
-      upkeep.note(*claim, started);
-      finish(*std::exchange(claim, nullptr));
-    }
-    std::erase(batch.claims, nullptr);
+    if (!batch.settlements.empty() || !batch.claims.empty()) apply(batch, upkeep);
+    if (!batch.events.empty()) accept(batch.events, upkeep);
   }
 }
 
-Attempt make_attempt(const rules::KeyDigest& digest) {
-  thread_local std::array<std::int64_t, 64> ids{};
-  thread_local std::size_t unused = 0;
-  if (unused == 0) {
-    fill_random(std::as_writable_bytes(std::span(ids)));
-    unused = ids.size();
+void KeyLedger::accept(std::vector<Event*>& events, Upkeep& upkeep) {
+  const auto taken =
+      within_budget(events, [](const Event& event) { return event.head.size() + event.message.payload.size(); });
+  const auto stored = store_->accept(taken);
+  if (!stored) upkeep.report(stored.error());
+  for (auto* event : taken) {
+    if (!stored) event->failure = stored.error();
+    finish(*event);
   }
-  return {digest, ids[--unused]};
+  events.erase(events.begin(), events.begin() + std::ssize(taken));
 }
+
+void KeyLedger::apply(Batch& batch, Upkeep& upkeep) {
+  const Time started = clock_.now();
+  const auto settlements = within_budget(
+      batch.settlements, [](const Settlement& each) { return each.reply.headers.size() + each.reply.body.size(); });
+  const auto claims = std::span(batch.claims).first(std::min(batch.claims.size(), max_batch_claims));
+  store_->apply(settlements, claims);
+  for (auto* settlement : settlements) {
+    if (settlement->failure) upkeep.report(*settlement->failure);
+    if (settlement->ends_attempt()) upkeep.drop(settlement->attempt);
+    finish(*settlement);
+  }
+  batch.settlements.erase(batch.settlements.begin(), batch.settlements.begin() + std::ssize(settlements));
+  for (auto*& claim : claims) {
+    if (std::exchange(claim->deferred, false)) continue;
+    upkeep.note(*claim, started);
+    finish(*std::exchange(claim, nullptr));
+  }
+  std::erase(batch.claims, nullptr);
+}
+
+Attempt make_attempt(const rules::KeyDigest& digest) { return {digest, random_number()}; }
 
 }  // namespace semel::ledger

@@ -14,15 +14,17 @@ namespace semel::ledger {
 /// renews the lease of every claim that has not been settled, and reaps.
 class KeyLedger {
  public:
-  /// Past this many waiting claims, a new one fails at once. Settlements are bounded by the claims that succeeded.
+  /// Past this many waiting claims or events, a new one fails at once. Settlements are bounded by the claims that
+  /// succeeded.
   static constexpr std::size_t max_queued_claims = 65'536;
 
   /// Operations that a caller has gathered. Each must live until its `done` has run.
   struct Batch {
     std::vector<Settlement*> settlements;
     std::vector<Claim*> claims;
+    std::vector<Event*> events;
 
-    bool empty() const { return settlements.empty() && claims.empty(); }
+    bool empty() const { return settlements.empty() && claims.empty() && events.empty(); }
   };
 
   KeyLedger(std::unique_ptr<KeyStore> store, const Clock& clock);
@@ -38,6 +40,8 @@ class KeyLedger {
   class Upkeep;
 
   void run();
+  void apply(Batch& batch, Upkeep& upkeep);
+  void accept(std::vector<Event*>& events, Upkeep& upkeep);
   bool take(Batch& batch, Duration patience);
 
   std::unique_ptr<KeyStore> store_;

@@ -9,6 +9,7 @@
 
 #include "rules/fingerprint.hpp"
 #include "rules/keys.hpp"
+#include "semel/outbox.hpp"
 #include "semel/result.hpp"
 
 namespace semel::ledger {
@@ -81,6 +82,15 @@ struct Settlement : Operation {
   }
 };
 
+/// Stores an event that came to a webhook route, as a message for the upstream, unless its digest is known.
+struct Event : Operation {
+  Message message;
+  std::string head;
+
+  /// The answer.
+  bool duplicate = false;
+};
+
 struct Renewal {
   Attempt attempt;
   Duration lease{};
@@ -123,8 +133,8 @@ struct KeyFilter {
   bool with_reply = false;
 };
 
-/// The gateway's keys in one database. Every call blocks until it is durable; one thread at a time may call.
-/// A record past its time is absent, and a running one whose lease has lapsed is unknown.
+/// The gateway's keys and webhook ids in one database. Every call blocks until it is durable; one thread at a time may
+/// call. A record past its time is absent, and a running one whose lease has lapsed is unknown.
 class KeyStore {
  public:
   /// A batch stops taking claims once it has read this much of stored replies. It writes about as much.
@@ -134,6 +144,8 @@ class KeyStore {
 
   /// Answers, fails or defers each, in one commit.
   virtual void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) = 0;
+  /// In one commit.
+  virtual Result<> accept(std::span<Event* const> events) = 0;
   virtual Result<> renew(std::span<const Renewal> renewals) = 0;
   /// Deletes up to `most` expired records of each kind, keys or not, and says how many.
   virtual Result<std::int64_t> reap(std::int64_t most) = 0;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ledger/checks.hpp"
+#include "rules/signatures.hpp"
 
 namespace semel {
 namespace {
@@ -13,6 +14,8 @@ using ledger::StockOrder;
 
 constexpr std::array<std::string_view, 7> hold_names{"held",     "insufficient", "mismatch", "confirmed",
                                                      "released", "expired",      "not_found"};
+
+constexpr std::array<std::string_view, 4> message_state_names{"pending", "dead", "delivered", "discarded"};
 
 /// Rolls back whatever has not been committed by the end of its scope.
 class OwnTransaction {
@@ -62,6 +65,14 @@ Hold ledger::hold_named(std::string_view name) {
   const auto* found = std::ranges::find(hold_names, name);
   if (found == hold_names.end()) throw Failure("a hold is in a state that this Semel does not know");
   return static_cast<Hold>(found - hold_names.begin());
+}
+
+std::string_view ledger::name_of(MessageState state) { return message_state_names.at(static_cast<std::size_t>(state)); }
+
+std::optional<ledger::MessageState> ledger::message_state_named(std::string_view name) {
+  const auto* found = std::ranges::find(message_state_names, name);
+  if (found == message_state_names.end()) return std::nullopt;
+  return static_cast<MessageState>(found - message_state_names.begin());
 }
 
 Ledger::Ledger(std::unique_ptr<ledger::Session> session) : session_(std::move(session)) {}
@@ -124,6 +135,21 @@ Result<bool> Ledger::inbox_accept(std::string_view source, std::string_view even
   return with_name("the source", source, [&] {
     ledger::check_name("the event id", event_id);
     return session_->once->accept_event(source, event_id);
+  });
+}
+
+Result<std::string> Ledger::outbox_put(const Message& message) {
+  return guarded([&] {
+    ledger::check_destination(message.destination);
+    if (!message.id.empty() && !rules::is_message_id(message.id)) {
+      ledger::refuse("an id must be 1 to 255 visible ASCII characters, with no double quote");
+    }
+    if (message.deliver_at > Time{std::chrono::days{365 * 300}} || message.deliver_at.value_or(Time{}) < Time{}) {
+      ledger::refuse("deliver_at must be a time from 1970 to 2269");
+    }
+    ledger::check_name("the ordering key", message.ordering_key, 0);
+    ledger::check_content("the payload", message.payload, false);
+    return session_->outbox->put(message);
   });
 }
 

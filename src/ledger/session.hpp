@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ledger/failure.hpp"
+#include "ledger/outbox.hpp"
 #include "semel/ledger.hpp"
 
 namespace semel::ledger {
@@ -50,7 +51,7 @@ class StockRecords {
   virtual std::int64_t available(std::string_view sku) = 0;
   /// A take that succeeds is `confirmed`.
   virtual Hold apply(const StockOrder& order) = 0;
-  /// In their order, in one transaction of its own. An unknown item fails its order alone.
+  /// In their order, in one transaction of its own. An unknown or locked item fails its orders alone.
   virtual std::vector<Result<Hold>> apply_all(std::span<const StockOrder> orders) = 0;
   /// By name, from the first that comes after `after`.
   virtual std::vector<StockItem> list(std::string_view after, std::int64_t limit) = 0;
@@ -79,6 +80,7 @@ class Session {
   virtual std::int64_t reap(std::int64_t most) = 0;
 
   std::unique_ptr<OnceRecords> once;
+  std::unique_ptr<OutboxRecords> outbox;
   std::unique_ptr<StockRecords> stock;
   std::unique_ptr<RevisionRecords> revisions;
 };

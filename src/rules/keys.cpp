@@ -24,6 +24,15 @@ std::optional<std::string> unquote(std::string_view value) {
   return std::nullopt;
 }
 
+KeyDigest digest_of_parts(std::string_view kind, std::initializer_list<std::string_view> parts) {
+  std::string joined;
+  joined.reserve(160);
+  for (const auto part : parts) append_delimited(joined, part);
+  KeyDigest digest{};
+  std::copy_n(sha256({kind, joined}).begin(), digest.size(), digest.begin());
+  return digest;
+}
+
 }  // namespace
 
 std::optional<std::string> parse_idempotency_key(std::string_view value) {
@@ -34,13 +43,11 @@ std::optional<std::string> parse_idempotency_key(std::string_view value) {
 }
 
 KeyDigest gateway_key_digest(const KeyScope& scope) {
-  std::string parts;
-  parts.reserve(160);
-  for (const auto* part : {&scope.tenant, &scope.principal, &scope.use_case, &scope.key})
-    append_delimited(parts, *part);
-  KeyDigest digest{};
-  std::copy_n(sha256({"gateway:", parts}).begin(), digest.size(), digest.begin());
-  return digest;
+  return digest_of_parts("gateway:", {scope.tenant, scope.principal, scope.use_case, scope.key});
+}
+
+KeyDigest webhook_event_digest(const std::string& route, const std::string& place, const std::string& event_id) {
+  return digest_of_parts("webhook:", {route, place, event_id});
 }
 
 std::string_view name_of(KeyState state) { return state_names.at(static_cast<std::size_t>(state)); }

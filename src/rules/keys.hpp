@@ -31,6 +31,9 @@ struct KeyScope {
 using KeyDigest = std::array<char, 16>;
 KeyDigest gateway_key_digest(const KeyScope& scope);
 
+/// The same for an event that came to a webhook route. `place` holds the values of the route's parameters.
+KeyDigest webhook_event_digest(const std::string& route, const std::string& place, const std::string& event_id);
+
 /// Ledgers store these numbers.
 enum class KeyState : std::uint8_t {
   running = 0,

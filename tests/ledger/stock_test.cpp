@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <future>
 #include <latch>
 #include <map>
 #include <random>
@@ -169,6 +170,22 @@ TEST_P(Stock, BasketsInOppositeOrdersNeverDeadlockAndEachHoldEndsOnce) {
   });
   for (const auto& seen : ends) EXPECT_EQ(seen, ends[0]);
   EXPECT_EQ(must(open().stock_available("b")), 1'000 - (2 * std::ranges::count(ends[0], Hold::confirmed)));
+}
+
+TEST_P(Stock, ALockedItemHoldsUpOnlyItsOwnOrders) {
+  auto other = connect();
+  for (const auto* sku : {"locked", "free"}) must((*other)->stock_set(sku, 2));
+  std::promise<bool> waited;
+  Batcher batcher(open());
+  other->begin();
+  must((*other)->stock_take("locked", 1));
+
+  batcher.stock_take("locked", 1, [&](Result<bool> taken) { waited.set_value(taken && *taken); });
+  // SQLite has one lock for everything.
+  if (on_sqlite()) must(other->sql("COMMIT; BEGIN"));
+  EXPECT_TRUE(must(batcher.stock_take("free", 1)));
+  must(other->sql("COMMIT"));
+  EXPECT_TRUE(waited.get_future().get());
 }
 
 TEST_P(Stock, ARollbackUndoesIt) {

@@ -104,6 +104,19 @@ class PostgresKeys final : public KeyStore {
     }
   }
 
+  Result<> accept(std::span<Event* const> events) override {
+    return guarded([&] {
+      auto fresh = connection_->query(
+          "SELECT * FROM semel.accept_events($1, $2, $3, $4, $5, $6)", array_of(events, digest_of),
+          array_of(events, [](const Event* each) { return std::string_view(each->message.id); }),
+          array_of(events, [](const Event* each) { return std::string_view(each->message.destination); }),
+          array_of(events, [](const Event* each) { return Bytes{each->head}; }),
+          array_of(events, [](const Event* each) { return Bytes{each->message.payload}; }), event_id_retention);
+      for (auto* event : events) event->duplicate = true;
+      while (fresh.next()) events[fresh.integer(0) - 1]->duplicate = false;
+    });
+  }
+
   Result<> renew(std::span<const Renewal> renewals) override {
     return guarded([&] {
       connection_->query("SELECT semel.renew_keys($1, $2, $3)",

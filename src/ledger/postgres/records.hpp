@@ -10,6 +10,7 @@ namespace semel::ledger::postgres {
 
 std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection);
 std::unique_ptr<OnceRecords> make_once_records(Connection& connection);
+std::unique_ptr<OutboxRecords> make_outbox_records(Connection& connection);
 std::unique_ptr<StockRecords> make_stock_records(Connection& connection);
 std::unique_ptr<RevisionRecords> make_revision_records(Connection& connection);
 

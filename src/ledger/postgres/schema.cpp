@@ -14,7 +14,7 @@ namespace {
 constexpr std::array steps{embedded::version_1_sql};
 constexpr std::array functions{embedded::basics_sql, embedded::keys_sql,  embedded::attempts_sql,
                                embedded::once_sql,   embedded::stock_sql, embedded::revisions_sql,
-                               embedded::reap_sql};
+                               embedded::outbox_sql, embedded::relay_sql, embedded::reap_sql};
 constexpr auto schema_version = std::ssize(steps);
 
 }  // namespace

@@ -74,6 +74,10 @@ class PostgresStock final : public StockRecords {
     std::vector<Result<Hold>> outcomes;
     while (rows.next()) {
       const auto outcome = rows.bytes(0);
+      if (outcome == "busy") {
+        outcomes.emplace_back(Error{"another transaction has kept an item locked", Error::Kind::conflict});
+        continue;
+      }
       outcomes.push_back(outcome.starts_with('?') ? unknown_item(outcome.substr(1)).error()
                                                   : Result(hold_named(outcome)));
     }

@@ -15,6 +15,7 @@ class PostgresSession final : public Session {
  public:
   explicit PostgresSession(std::unique_ptr<Connection> opened) : connection(std::move(opened)) {
     once = make_once_records(*connection);
+    outbox = make_outbox_records(*connection);
     stock = make_stock_records(*connection);
     revisions = make_revision_records(*connection);
   }

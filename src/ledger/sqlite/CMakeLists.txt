@@ -1,4 +1,5 @@
 semel_folder(sqlite
-  SOURCES commit_guard.cpp database.cpp keys.cpp once.cpp reap.cpp revisions.cpp schema.cpp stock.cpp store.cpp
-  PUBLIC semel_ledger SQLite::SQLite3)
+  SOURCES commit_guard.cpp database.cpp keys.cpp once.cpp outbox.cpp reap.cpp revisions.cpp schema.cpp stock.cpp store.cpp
+  PUBLIC semel_ledger SQLite::SQLite3
+  PRIVATE Boost::headers)
 add_library(semel::sqlite ALIAS semel_sqlite)

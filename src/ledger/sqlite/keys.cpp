@@ -38,6 +38,19 @@ class SqliteKeys final : public KeyStore {
     }
   }
 
+  Result<> accept(std::span<Event* const> events) override {
+    return guarded([&] {
+      auto& remember = (*database_)[R"sql(INSERT INTO semel_webhook_ids VALUES (?2, ?1 + ?3)
+                                          ON CONFLICT DO UPDATE SET expires_at = ?1 + ?3 WHERE expires_at <= ?1)sql"];
+      database_->transact([&] {
+        for (auto* event : events) {
+          event->duplicate = remember.execute(database_->now(), blob(event->attempt.digest), event_id_retention) == 0;
+          if (!event->duplicate) add_message(*database_, event->message, event->message.id, event->head);
+        }
+      });
+    });
+  }
+
   Result<> renew(std::span<const Renewal> renewals) override {
     return guarded([&] {
       database_->transact([&] {
@@ -49,7 +62,7 @@ class SqliteKeys final : public KeyStore {
 
   Result<std::int64_t> reap(std::int64_t most) override {
     return guarded([&] {
-      std::int64_t reaped = reap_records(*database_, most);
+      std::int64_t reaped = reap_records(*database_, most) + reap_where(*database_, "semel_webhook_ids", expired, most);
       for (const auto* kind : {"status IS NOT NULL", "status IS NULL"}) {
         reaped += reap_where(*database_, "semel_keys", concat(kind, " AND ", expired), most);
       }

@@ -7,8 +7,6 @@
 namespace semel::ledger::sqlite {
 namespace {
 
-constexpr Duration event_retention = std::chrono::days{30};
-
 /// Stored, so it never changes.
 std::string fingerprint_of(const Content& request) {
   std::string canonical;
@@ -48,7 +46,7 @@ class SqliteOnce final : public OnceRecords {
     return db_.atomically([&] {
       return db_[R"sql(INSERT INTO semel_inbox VALUES (?2, ?3, ?1 + ?4)
                        ON CONFLICT DO UPDATE SET expires_at = ?1 + ?4 WHERE expires_at <= ?1)sql"]
-                 .execute(db_.now(), event_id, source, event_retention) == 1;
+                 .execute(db_.now(), event_id, source, event_id_retention) == 1;
     });
   }
 

@@ -10,8 +10,12 @@ namespace semel::ledger::sqlite {
 
 std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Database> database);
 std::unique_ptr<OnceRecords> make_once_records(Database& database);
+std::unique_ptr<OutboxRecords> make_outbox_records(Database& database);
 std::unique_ptr<StockRecords> make_stock_records(Database& database);
 std::unique_ptr<RevisionRecords> make_revision_records(Database& database);
+
+/// Inside a transaction. `head` is a webhook's.
+void add_message(Database& database, const Message& message, const std::string& id, std::string_view head);
 
 /// Deletes up to `most` rows for which `condition` holds. In it, ?1 is the time.
 std::int64_t reap_where(Database& database, std::string_view table, std::string_view condition, std::int64_t most);

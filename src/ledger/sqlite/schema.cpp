@@ -83,6 +83,62 @@ CREATE TABLE semel_revisions (
   snapshot TEXT NOT NULL,
   UNIQUE (name, revision)
 );
+
+-- A message never changes. It has a row in the queue until it has one among the ends.
+CREATE TABLE semel_outbox (
+  number       INTEGER PRIMARY KEY,
+  created_at   INTEGER NOT NULL,
+  id           TEXT NOT NULL,
+  destination  TEXT NOT NULL,
+  ordering_key TEXT,
+  head         BLOB,
+  payload      BLOB NOT NULL,
+  UNIQUE (id, destination)
+);
+
+-- due_at is the next attempt or the end of a lease. It is NULL for a dead letter, and behind another of its key.
+CREATE TABLE semel_outbox_queue (
+  number       INTEGER PRIMARY KEY,
+  not_before   INTEGER NOT NULL,
+  due_at       INTEGER,
+  ordering_key TEXT,
+  destination  TEXT NOT NULL,
+  holder       INTEGER,
+  failures     INTEGER NOT NULL DEFAULT 0,
+  dead         INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX semel_outbox_due ON semel_outbox_queue (destination, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX semel_outbox_lanes ON semel_outbox_queue (ordering_key, destination) WHERE ordering_key IS NOT NULL;
+CREATE INDEX semel_outbox_dead ON semel_outbox_queue (number) WHERE dead;
+
+CREATE TABLE semel_outbox_ends (
+  number    INTEGER PRIMARY KEY,
+  ended_at  INTEGER NOT NULL,
+  failures  INTEGER NOT NULL,
+  status    INTEGER,
+  discarded INTEGER NOT NULL
+);
+CREATE INDEX semel_outbox_ends_by_time ON semel_outbox_ends (ended_at);
+
+CREATE TABLE semel_outbox_failures (
+  number    INTEGER NOT NULL,
+  attempt   INTEGER NOT NULL,
+  failed_at INTEGER NOT NULL,
+  status    INTEGER,
+  error     TEXT NOT NULL,
+  PRIMARY KEY (number, attempt)
+) WITHOUT ROWID;
+
+CREATE TRIGGER semel_outbox_forget AFTER DELETE ON semel_outbox_ends BEGIN
+  DELETE FROM semel_outbox WHERE number = old.number;
+  DELETE FROM semel_outbox_failures WHERE number = old.number;
+END;
+
+CREATE TABLE semel_webhook_ids (
+  digest     BLOB NOT NULL UNIQUE,
+  expires_at INTEGER NOT NULL
+);
+CREATE INDEX semel_webhook_ids_by_expiry ON semel_webhook_ids (expires_at);
 )sql"};
 
 constexpr auto current_version = std::ssize(migrations);

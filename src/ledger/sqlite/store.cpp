@@ -17,6 +17,7 @@ class SqliteSession final : public Session {
  public:
   explicit SqliteSession(std::unique_ptr<Database> opened) : database(std::move(opened)) {
     once = make_once_records(*database);
+    outbox = make_outbox_records(*database);
     stock = make_stock_records(*database);
     revisions = make_revision_records(*database);
   }

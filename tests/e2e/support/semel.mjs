@@ -43,7 +43,7 @@ class Gateway {
 
   async start() {
     this.run = launch([program, "serve", "--config", this.config], { env: this.options.env });
-    [, this.url, this.port] = await this.logged(/listening on (\S+:(\d+))/);
+    [, this.url, this.port] = await this.logged(/(?:listening on (\S+:(\d+))|relaying) with/);
     return this;
   }
 

@@ -212,10 +212,13 @@ DECLARE
                           ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED);
   unanswered tid[] := ARRAY(SELECT ctid FROM semel.keys WHERE status IS NULL AND expires_at <= t
                             ORDER BY expires_at LIMIT most - cardinality(answered) FOR UPDATE SKIP LOCKED);
+  events tid[] := ARRAY(SELECT ctid FROM semel.webhook_ids WHERE expires_at <= t
+                        ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED);
 BEGIN
+  DELETE FROM semel.webhook_ids WHERE ctid = ANY (events);
   IF cardinality(answered || unanswered) > 0 THEN
     WITH reaped AS (DELETE FROM semel.keys WHERE ctid = ANY (answered || unanswered) RETURNING digest, state)
     DELETE FROM semel.attempts WHERE digest = ANY (ARRAY(SELECT digest FROM reaped WHERE state IN (0, 2)));
   END IF;
-  RETURN cardinality(answered || unanswered);
+  RETURN cardinality(answered || unanswered || events);
 END $$;

@@ -33,6 +33,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enab
 DECLARE
   turn bigint := hashtextextended(concat_ws(chr(1), 'semel.once', the_key, the_principal, the_use_case, the_tenant), 0);
   has_turn boolean := semel.check_scope(the_principal, the_key, the_use_case, the_tenant)
+                      AND semel.check_size('the fingerprint', the_fingerprint)
                       AND semel.check_duration('the retention', retention) AND pg_try_advisory_xact_lock(turn);
   stored semel.once;
   usual_patience text;
@@ -57,7 +58,7 @@ BEGIN
     WHERE key = the_key AND principal = the_principal AND use_case = the_use_case AND tenant = the_tenant;
     outcome := 'in_flight';
     IF stored.expires_at > semel.clock() OR stored.unfinished THEN
-      IF stored.fingerprint <> the_fingerprint THEN
+      IF stored.fingerprint IS DISTINCT FROM the_fingerprint THEN
         outcome := 'mismatch';
       ELSIF stored.unfinished IS NULL THEN
         outcome := 'replay';

@@ -5,10 +5,12 @@ SET enable_bitmapscan = off SET jit = off SET lock_timeout = '100ms' AS $$
 DECLARE
   t timestamptz := semel.clock();
   long_ago timestamptz := t - interval '720h';
+  week_ago timestamptz := t - interval '168h';
   total bigint := 0;
   reaped bigint;
   item text;
   old_holds text[];
+  old_messages bigint[];
 BEGIN
   DELETE FROM semel.once WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM semel.once WHERE expires_at <= t ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED));
@@ -30,5 +32,11 @@ BEGIN
       AND NOT (SELECT bool_or(other.counted) FROM semel.holds other WHERE other.id = h.id)
     ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED);
   DELETE FROM semel.holds WHERE id = ANY (old_holds);
-  RETURN total + cardinality(old_holds);
+
+  old_messages := ARRAY(SELECT number FROM semel.outbox_ends WHERE ended_at <= week_ago
+                        ORDER BY ended_at LIMIT most FOR UPDATE SKIP LOCKED);
+  DELETE FROM semel.outbox_ends WHERE number = ANY (old_messages);
+  DELETE FROM semel.outbox_failures WHERE number = ANY (old_messages);
+  DELETE FROM semel.outbox WHERE number = ANY (old_messages);
+  RETURN total + cardinality(old_holds) + cardinality(old_messages);
 END $$;

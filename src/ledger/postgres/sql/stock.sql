@@ -228,30 +228,41 @@ BEGIN
 END $$;
 
 -- The library's batching handle. Each array has an element for each line, and an order starts at each line 1. Its
--- action is take, hold, confirm or release. Gives an outcome for each order.
+-- action is take, hold, confirm or release. Gives an outcome for each order: "busy" if another transaction has an item.
 CREATE OR REPLACE FUNCTION semel.stock_batch(
   actions text[], ids text[], lines integer[], skus text[], quantities bigint[], ttls interval[]) RETURNS SETOF text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
-SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '200ms' AS $$
 DECLARE
   starts integer[] := array_positions(lines, 1);
   ending boolean := actions && '{confirm,release}';
   items text[] := skus;
+  busy text[];
   demand record;
   t timestamptz;
   last_line integer;
   i integer;
 BEGIN
-  IF NOT (0 < ALL (quantities)) THEN
-    PERFORM semel.check_quantity(0);
+  IF (0 < ALL (quantities) AND interval '3660 days' >= ALL (ttls) AND lines[1] = 1) IS NOT TRUE
+     OR cardinality(starts) < cardinality(lines) AND EXISTS (
+       SELECT FROM generate_subscripts(lines, 1) n
+       WHERE (lines[n] = 1 OR (lines[n] - 1, ids[n], ttls[n], actions[n])
+                              = (lines[n - 1], ids[n - 1], ttls[n - 1], actions[n - 1])
+                              AND skus[n] COLLATE "C" > skus[n - 1]) IS NOT TRUE) THEN
+    PERFORM semel.refuse('these are not the orders of a batch');
   END IF;
   IF ending THEN
     items := items || ARRAY(SELECT sku FROM semel.holds WHERE id = ANY (ids));
   END IF;
-  PERFORM FROM semel.stock WHERE sku = ANY (items) ORDER BY sku FOR UPDATE;
+  BEGIN
+    PERFORM FROM semel.stock WHERE sku = ANY (items) ORDER BY sku FOR UPDATE;
+  EXCEPTION WHEN lock_not_available THEN
+    busy := ARRAY(SELECT sku FROM semel.stock WHERE sku = ANY (items) AND sku <> ALL (ARRAY(
+      SELECT sku FROM semel.stock WHERE sku = ANY (items) FOR UPDATE SKIP LOCKED)));
+  END;
 
   -- Mostly everything fits and every hold is new, and then all the orders are one.
-  IF NOT ending THEN
+  IF NOT ending AND busy IS NULL THEN
     BEGIN
       FOR demand IN SELECT sku, sum(quantity)::bigint AS units,
                            coalesce(sum(quantity) FILTER (WHERE action = 'hold'), 0)::bigint AS held
@@ -274,6 +285,12 @@ BEGIN
   FOR n IN 1 .. cardinality(starts) LOOP
     i := starts[n];
     last_line := coalesce(starts[n + 1] - 1, cardinality(lines));
+    IF busy IS NOT NULL THEN
+      IF busy && (skus[i:last_line] || ARRAY(SELECT sku FROM semel.holds WHERE id = ids[i])) THEN
+        RETURN NEXT 'busy';
+        CONTINUE;
+      END IF;
+    END IF;
     RETURN NEXT CASE actions[i]
       WHEN 'hold' THEN semel.place_hold(ids[i], skus[i:last_line], quantities[i:last_line], ttls[i])
       WHEN 'take' THEN CASE semel.use_units(skus[i], quantities[i], 0)

@@ -91,3 +91,68 @@ CREATE TABLE semel.revisions (
   snapshot jsonb NOT NULL,
   PRIMARY KEY (name, revision)
 );
+
+-- A message never changes. It has a row in the queue until it has one among the ends.
+CREATE TABLE semel.outbox (
+  number       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  created_at   timestamptz NOT NULL,
+  id           text COLLATE "C" NOT NULL,
+  destination  text COLLATE "C" NOT NULL,
+  ordering_key text,
+  head         bytea,
+  payload      bytea NOT NULL,
+  UNIQUE (id, destination)
+);
+
+-- due_at is the next attempt or the end of a lease. It is NULL for a dead letter, and for a message that a relay has
+-- found behind another of its lane, so those cost the others nothing. A lane stands for a destination and an ordering key.
+CREATE TABLE semel.outbox_queue (
+  number      bigint PRIMARY KEY,
+  not_before  timestamptz NOT NULL,
+  due_at      timestamptz,
+  lane        bigint,
+  destination text COLLATE "C" NOT NULL,
+  holder      bigint,
+  failures    integer NOT NULL DEFAULT 0,
+  dead        boolean NOT NULL DEFAULT false
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = false);
+CREATE INDEX outbox_due ON semel.outbox_queue (destination, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX outbox_lanes ON semel.outbox_queue (lane, number) WHERE lane IS NOT NULL;
+CREATE INDEX outbox_dead ON semel.outbox_queue (number) WHERE dead;
+
+CREATE TABLE semel.outbox_ends (
+  number    bigint PRIMARY KEY,
+  ended_at  timestamptz NOT NULL,
+  failures  integer NOT NULL,
+  status    smallint,
+  discarded boolean NOT NULL
+);
+CREATE INDEX outbox_ends_by_time ON semel.outbox_ends (ended_at);
+
+CREATE TABLE semel.outbox_failures (
+  number    bigint NOT NULL,
+  attempt   integer NOT NULL,
+  failed_at timestamptz NOT NULL,
+  status    smallint,
+  error     text NOT NULL,
+  PRIMARY KEY (number, attempt)
+);
+
+-- A row lives from outbox_put to its commit, and makes the lane's next producer wait. Unlike advisory locks there can
+-- be any number, and unlike an updated row it fails no transaction above READ COMMITTED.
+CREATE UNLOGGED TABLE semel.outbox_turns (lane bigint PRIMARY KEY) WITH (vacuum_truncate = false);
+CREATE FUNCTION semel.end_turn() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+  DELETE FROM semel.outbox_turns WHERE ctid = NEW.ctid;
+  RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER end_turn AFTER INSERT ON semel.outbox_turns DEFERRABLE INITIALLY DEFERRED
+FOR EACH ROW EXECUTE FUNCTION semel.end_turn();
+ALTER TABLE semel.outbox_turns ENABLE ALWAYS TRIGGER end_turn;
+
+CREATE TABLE semel.webhook_ids (
+  digest     uuid PRIMARY KEY,
+  expires_at timestamptz NOT NULL
+);
+CREATE INDEX webhook_ids_by_expiry ON semel.webhook_ids (expires_at);

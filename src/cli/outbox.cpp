@@ -1,0 +1,82 @@
+#include <boost/json/serialize.hpp>
+#include <iomanip>
+#include <iostream>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+
+namespace semel::cli {
+namespace {
+
+Result<> remedy(const config::Flags& flags, const OutboxOptions& options, admin::Remedy remedy) {
+  const auto& choice = options.choice;
+  if (!choice.id && !choice.destination && !choice.state && !choice.since && !choice.until) {
+    return Error{"name a message, or choose some with --destination, --state, --since or --until"};
+  }
+  log::Throttle throttle;
+  (void)throttle.due();
+  const auto progress = [&](std::int64_t count) {
+    if (throttle.due()) std::cerr << count << " so far\n";
+  };
+  auto ledger = existing_ledger(flags);
+  const auto changed = ledger ? admin::remedy_messages(*ledger, choice, remedy, progress) : ledger.error();
+  if (!changed) return changed.error();
+  const bool discards = remedy == admin::Remedy::discard;
+  std::cout << (options.json ? concat(discards ? R"({"discarded":)" : R"({"retried":)", *changed, "}\n")
+                             : concat(discards ? "Discarded: " : "To be tried again now: ", *changed, ".\n"));
+  return {};
+}
+
+}  // namespace
+
+Result<> list_outbox(const config::Flags& flags, const OutboxOptions& options) {
+  auto ledger = existing_ledger(flags);
+  if (!ledger) return ledger.error();
+  const auto row = [](const auto& id, const auto& destination, const auto& state, const auto& attempts,
+                      const auto& created, const auto& last) {
+    std::cout << std::left << std::setw(34) << id << ' ' << std::setw(22) << destination << ' ' << std::setw(10)
+              << state << std::setw(9) << attempts << std::setw(26) << created << last << '\n';
+  };
+  bool first = true;
+  const auto print = [&](const boost::json::object& message) {
+    const auto cell = [&](const char* name) { return shown(message.at(name)); };
+    if (options.json) {
+      std::cout << (first ? "[" : ",\n") << message;
+    } else {
+      if (first) row("ID", "DESTINATION", "STATE", "ATTEMPTS", "CREATED", "LAST ATTEMPT");
+      row(cell("id"), cell("destination"), cell("state"), cell("attempts"), cell("created_at"),
+          trim(cell("status") + " " + cell("error").substr(0, 60)));
+    }
+    first = false;
+  };
+  const auto count =
+      admin::list_messages(*ledger, options.choice, options.limit == 0 ? INT64_MAX : options.limit, print);
+  if (!count) return count.error();
+  if (options.json) std::cout << (first ? "[]\n" : "]\n");
+  if (first && !options.json) std::cout << "No messages.\n";
+  if (*count == options.limit && !first)
+    std::cerr << "These are the newest " << options.limit << "; --limit 0 shows all.\n";
+  return {};
+}
+
+Result<> show_outbox(const config::Flags& flags, const OutboxOptions& options) {
+  auto ledger = existing_ledger(flags);
+  const auto message = ledger ? admin::show_message(*ledger, options.choice) : ledger.error();
+  if (!message) return message.error();
+  if (message->is_null())
+    return Error{
+        concat("there is no message \"", printable(*options.choice.id), "\"; a delivered one is kept for 7 days")};
+  print_record(message->get_object(), options.json);
+  return {};
+}
+
+Result<> retry_outbox(const config::Flags& flags, const OutboxOptions& options) {
+  return remedy(flags, options, options.force ? admin::Remedy::forced_retry : admin::Remedy::retry);
+}
+
+Result<> discard_outbox(const config::Flags& flags, const OutboxOptions& options) {
+  return remedy(flags, options, admin::Remedy::discard);
+}
+
+}  // namespace semel::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/address.hpp"
+
+namespace semel::http {
+
+struct Url {
+  /// The error never repeats the text, because a URL can hold a secret.
+  static Result<Url> parse(std::string_view text);
+
+  bool tls = false;
+  HostPort server;
+  /// As the Host header wants it.
+  std::string authority;
+  /// The path and the query, still encoded.
+  std::string target;
+
+  bool operator==(const Url&) const = default;
+};
+
+}  // namespace semel::http

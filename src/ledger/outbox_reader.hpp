@@ -1,0 +1,106 @@
+#pragma once
+
+#include "base/text.hpp"
+#include "ledger/outbox.hpp"
+
+namespace semel::ledger {
+
+/// The operators' queries, which both stores' SQL can say alike. `Store` gives `select(sql, values...)`, which turns
+/// `@` into the start of a table's name and `$` into its mark for a parameter, and calls back with each row.
+template <class Store>
+class OutboxReader : public OutboxRecords {
+ public:
+  std::vector<MessageRecord> list(const MessageFilter& filter) override {
+    const auto state = filter.state.value_or(MessageState::pending);
+    const bool queued = state == MessageState::pending || state == MessageState::dead;
+    // The walk goes down the smallest table that has the state.
+    std::string_view from = queued ? "@outbox_queue d" : "@outbox_ends d";
+    auto condition = queued ? concat(state == MessageState::dead ? "" : "NOT ", "d.dead")
+                            : concat(state == MessageState::discarded ? "" : "NOT ", "d.discarded");
+    if (!filter.state) {
+      from = "@outbox d";
+      condition = "true";
+    }
+    const auto sql =
+        concat(R"sql(
+      SELECT m.number, m.id, m.destination, m.ordering_key, m.created_at, length(m.payload), q.dead, e.discarded,
+             coalesce(q.failures, e.failures), q.due_at, e.ended_at, coalesce(e.status, f.status),
+             CASE WHEN e.status IS NULL THEN f.error END
+      FROM )sql",
+               from, R"sql( JOIN @outbox m ON m.number = d.number
+      LEFT JOIN @outbox_queue q ON q.number = m.number LEFT JOIN @outbox_ends e ON e.number = m.number
+      LEFT JOIN @outbox_failures f ON f.number = m.number AND f.attempt = coalesce(q.failures, e.failures)
+      WHERE )sql",
+               condition, filter.id ? " AND m.id = $1" : "", filter.destination ? " AND m.destination = $2" : "",
+               filter.since ? " AND m.created_at >= $3" : "", filter.until ? " AND m.created_at < $4" : "",
+               filter.before ? " AND d.number < $5 AND m.number < $5" : "", " ORDER BY d.number DESC LIMIT $6");
+    std::vector<MessageRecord> records;
+    const auto keep = [&](const auto& row) {
+      const auto text = [&](int column) { return std::string(row.bytes(column)); };
+      const auto time = [&](int column) {
+        return row.is_null(column) ? std::nullopt : std::optional(row.time(column));
+      };
+      const auto its_state = static_cast<MessageState>(row.is_null(7) ? row.integer(6) : 2 + row.integer(7));
+      records.push_back({row.integer(0), text(1), text(2), text(3), its_state, row.time(4), row.integer(5),
+                         row.integer(8), time(9), time(10), static_cast<int>(row.integer(11)), text(12)});
+    };
+    store().select(sql, keep, filter.id, filter.destination, filter.since, filter.until, filter.before, filter.limit);
+    return records;
+  }
+
+  MessageContent read(std::int64_t number) override {
+    MessageContent content;
+    const auto keep = [&](const auto& row) { content = {std::string(row.bytes(0)), std::string(row.bytes(1))}; };
+    store().select("SELECT head, payload FROM @outbox WHERE number = $1", keep, number);
+    const auto add = [&](const auto& row) {
+      content.failures.push_back({row.time(0), static_cast<int>(row.integer(1)), std::string(row.bytes(2))});
+    };
+    store().select("SELECT failed_at, status, error FROM @outbox_failures WHERE number = $1 ORDER BY attempt", add,
+                   number);
+    return content;
+  }
+
+  std::vector<Backlog> backlog() override {
+    std::vector<Backlog> all;
+    const Time now = store().now();
+    const auto keep = [&](const auto& row) {
+      const auto oldest = row.is_null(3) ? Duration{} : std::max(Duration{}, now - row.time(3));
+      all.push_back({std::string(row.bytes(0)), row.integer(1) - row.integer(2), row.integer(2), oldest});
+    };
+    store().select(R"sql(
+      SELECT destination, count(*), count(*) FILTER (WHERE dead), min(not_before) FILTER (WHERE NOT dead)
+      FROM @outbox_queue GROUP BY destination ORDER BY destination)sql",
+                   keep);
+    return all;
+  }
+
+  std::vector<std::string> destinations() override {
+    std::vector<std::string> names;
+    // One probe of the index for each, however many messages they have.
+    for (std::string last;; last = names.back()) {
+      const auto known = names.size();
+      store().select(
+          "SELECT destination FROM @outbox_queue WHERE due_at IS NOT NULL AND destination > $1 ORDER BY destination "
+          "LIMIT 1",
+          [&](const auto& row) { names.emplace_back(row.bytes(0)); }, last);
+      if (names.size() == known || known == max_listed_destinations) return names;
+    }
+  }
+
+ protected:
+  static std::string in_dialect(std::string_view sql, std::string_view table_start, char parameter_mark) {
+    std::string out;
+    for (const char c : sql) c == '@' ? out += table_start : out += c == '$' ? parameter_mark : c;
+    return out;
+  }
+
+ private:
+  static constexpr std::size_t max_listed_destinations = 1'000;
+
+  friend Store;
+  OutboxReader() = default;
+
+  Store& store() { return static_cast<Store&>(*this); }
+};
+
+}  // namespace semel::ledger

@@ -1,0 +1,173 @@
+#include "relay/courier.hpp"
+
+#include <cmath>
+
+#include "base/text.hpp"
+
+namespace semel::relay {
+namespace {
+
+using ledger::Report;
+
+/// A producer's commit sends no signal, because NOTIFY would take a lock for the whole database server.
+constexpr Duration poll_interval = std::chrono::milliseconds{25};
+/// It holds as many messages beyond its window as it gets through in about this time, so a slow one holds none.
+constexpr Duration prefetch_time = std::chrono::milliseconds{40};
+constexpr double max_prefetched = 640;
+constexpr std::int64_t max_held_bytes = std::int64_t{64} << 20;
+constexpr Duration limit_patience = std::chrono::hours{1};
+
+}  // namespace
+
+Courier::Courier(http::Loop& loop, http::Upstreams& upstreams, std::shared_ptr<const Target> target,
+                 std::function<void()> wake)
+    : loop_(loop),
+      upstreams_(upstreams),
+      target_(std::move(target)),
+      wake_(std::move(wake)),
+      pace_(target_->settings.concurrency) {}
+
+void Courier::use(std::shared_ptr<const Target> target) {
+  target_ = std::move(target);
+  pace_ = rules::Pace(target_->settings.concurrency);
+  retired_ = false;
+}
+
+void Courier::retire() {
+  retired_ = true;
+  for (; !waiting_.empty(); waiting_.pop_front()) give_back(waiting_.front().delivery);
+}
+
+int Courier::room(Time now) {
+  recently_ended_ *= std::exp(-std::chrono::duration<double>(now - std::exchange(faded_at_, now)) / prefetch_time);
+  if (retired_ || held_bytes_ >= max_held_bytes) return 0;
+  // A recipient that is being spared gets one message at a time, so that other relays can have the rest.
+  const bool spared = pace_.next_start() > now;
+  const auto most =
+      spared ? std::ssize(sending_) + 1 : pace_.window() + static_cast<int>(std::min(recently_ended_, max_prefetched));
+  return static_cast<int>(std::max<std::ptrdiff_t>(0, most - std::ssize(waiting_) - std::ssize(sending_)));
+}
+
+std::optional<ledger::Round> Courier::begin_round(Time now) {
+  const auto lease = target_->settings.lease;
+  ledger::Round round{.lease = lease, .wanted = room(now), .wanted_bytes = max_held_bytes - held_bytes_};
+  // While it has plenty to send, one larger commit later costs less than a small one now.
+  const bool plenty = std::ssize(waiting_) > round.wanted && std::ssize(waiting_) > std::ssize(reports_);
+  const bool urgent = !plenty && (!reports_.empty() || (more_due_ && round.wanted > 0));
+  if (now < next_poll_ && !urgent) return std::nullopt;
+  next_poll_ = now + poll_interval;
+
+  round.reports = std::exchange(reports_, {});
+  for (auto* list : {&waiting_, &sending_}) {
+    for (auto& held : *list) {
+      held.renewing = held.leased_until - now < lease * 2 / 3;
+      if (held.renewing)
+        round.reports.push_back({held.delivery.number, held.delivery.holder, Report::Kind::renew, lease});
+    }
+  }
+  if (round.reports.empty() && round.wanted == 0) return std::nullopt;
+  round.destination = target_->settings.name;
+  round.from = round.next_from = now >= next_full_scan_ ? Time{} : from_;
+  return round;
+}
+
+void Courier::end_round(ledger::Round round, bool succeeded, Time began) {
+  if (!succeeded) {
+    std::ranges::copy_if(round.reports, std::back_inserter(reports_),
+                         [](const Report& each) { return each.kind != Report::Kind::renew; });
+    return;
+  }
+  const Time now = steady_clock().now();
+  for (auto* list : {&waiting_, &sending_}) {
+    for (auto& held : *list) {
+      // A lease that had lapsed may be another relay's by now.
+      if (std::exchange(held.renewing, false) && held.leased_until > now) held.leased_until = began + round.lease;
+    }
+  }
+  // Only a scan from the start finds a message that committed late. An old transaction makes that scan slow, so it
+  // gets a tenth of the time.
+  if (round.from == Time{} && round.wanted > 0) next_full_scan_ = now + (now - began) * 9;
+  from_ = round.next_from;
+  if (round.wanted > 0) more_due_ = round.more;
+  for (auto& delivery : round.claimed) {
+    held_bytes_ += std::ssize(delivery.payload);
+    waiting_.push_back({std::move(delivery), began + round.lease});
+  }
+  if (retired_) retire();
+}
+
+bool Courier::may_start(Time now) const {
+  return !waiting_.empty() && std::ssize(sending_) < pace_.window() && now >= pace_.next_start();
+}
+
+Time Courier::dispatch() {
+  while (may_start(steady_clock().now())) work();
+  const bool held_back = !waiting_.empty() && std::ssize(sending_) < pace_.window();
+  return held_back ? std::min(next_poll_, pace_.next_start()) : next_poll_;
+}
+
+http::Detached Courier::work() {
+  ++workers_;
+  http::Signal signal(loop_);
+  for (Time now = steady_clock().now(); may_start(now); now = steady_clock().now()) {
+    sending_.splice(sending_.begin(), waiting_, waiting_.begin());
+    const auto held = sending_.begin();
+    const auto target = target_;
+    pace_.start(now);
+    Admission admission;
+    bool admitted = target->settings.limits.empty();
+    if (!admitted) admitted = co_await await_limits(*target, admission, signal);
+    if (admitted && held->leased_until > steady_clock().now()) {
+      auto reply = co_await attempt(upstreams_, signal, *target, held->delivery);
+      conclude(*target, held->delivery, std::move(reply));
+    } else {
+      give_back(held->delivery, admitted || retired_ ? Duration{} : std::chrono::seconds{1});
+    }
+    sending_.erase(held);
+  }
+  --workers_;
+}
+
+http::Task<bool> Courier::await_limits(const Target& target, Admission& admission, http::Signal& signal) {
+  for (const auto& [limiter, key] : target.settings.limits) admission.add({*limiter, key, 1, limit_patience});
+  admission.on_turn(signal.waker());
+  auto status = admission.poll();
+  for (; status == Admission::Status::waiting && !retired_ && loop_.phase() == http::Loop::Phase::serving;
+       status = admission.poll()) {
+    co_await signal.wait(http::now() + admission.poll_after());
+  }
+  co_return status == Admission::Status::admitted;
+}
+
+void Courier::conclude(const Target& target, const ledger::Delivery& delivery, Reply reply) {
+  if (reply.status == 0 && loop_.phase() == http::Loop::Phase::aborting) return give_back(delivery);
+  pace_.end(reply.status, reply.retry_after, steady_clock().now());
+  recently_ended_ += 1;
+  if (reply.status / 100 == 2) return report(delivery, {.kind = Report::Kind::delivered, .status = reply.status});
+
+  const auto delay = rules::delay_after_failure(target.settings.retry, delivery.failures, reply.status,
+                                                reply.retry_after, random_number());
+  if (throttle_.due()) {
+    log::warn(concat("destination ", target.settings.name, ": ", delivery.id,
+                     delay ? " failed: " : " is a dead letter: ",
+                     reply.status != 0 ? concat("it answered ", reply.status) : reply.error));
+  }
+  report(delivery, {.kind = delay ? Report::Kind::failed : Report::Kind::dead,
+                    .delay = delay.value_or(Duration{}),
+                    .status = reply.status,
+                    .error = std::move(reply.error)});
+}
+
+void Courier::give_back(const ledger::Delivery& delivery, Duration delay) {
+  report(delivery, {.kind = Report::Kind::untried, .delay = delay});
+}
+
+void Courier::report(const ledger::Delivery& delivery, Report report) {
+  report.number = delivery.number;
+  report.holder = delivery.holder;
+  reports_.push_back(std::move(report));
+  held_bytes_ -= std::ssize(delivery.payload);
+  wake_();
+}
+
+}  // namespace semel::relay

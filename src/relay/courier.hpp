@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "base/log.hpp"
+#include "relay/attempt.hpp"
+#include "rules/retries.hpp"
+
+namespace semel::relay {
+
+/// The messages that one relay holds for one destination, and their attempts. It belongs to the relay's loop.
+class Courier {
+ public:
+  /// `wake` tells the relay that there is something to report, or room for more.
+  Courier(http::Loop& loop, http::Upstreams& upstreams, std::shared_ptr<const Target> target,
+          std::function<void()> wake);
+
+  void use(std::shared_ptr<const Target> target);
+  /// Gives back what it has not begun, and takes no more.
+  void retire();
+  bool retired() const { return retired_; }
+  bool sending() const { return workers_ > 0; }
+  bool idle() const { return workers_ == 0 && waiting_.empty() && reports_.empty(); }
+
+  /// What it has to tell and to ask the ledger, if anything.
+  std::optional<ledger::Round> begin_round(Time now);
+  /// `began` is the time given to `begin_round`.
+  void end_round(ledger::Round round, bool succeeded, Time began);
+
+  /// Starts the attempts that may start, and says when to call again.
+  Time dispatch();
+
+ private:
+  struct Held {
+    ledger::Delivery delivery;
+    Time leased_until;
+    bool renewing = false;
+  };
+
+  bool may_start(Time now) const;
+  http::Detached work();
+  http::Task<bool> await_limits(const Target& target, Admission& admission, http::Signal& signal);
+  void conclude(const Target& target, const ledger::Delivery& delivery, Reply reply);
+  void give_back(const ledger::Delivery& delivery, Duration delay = {});
+  void report(const ledger::Delivery& delivery, ledger::Report report);
+  int room(Time now);
+
+  http::Loop& loop_;
+  http::Upstreams& upstreams_;
+  std::shared_ptr<const Target> target_;
+  std::function<void()> wake_;
+  rules::Pace pace_;
+  std::list<Held> waiting_;
+  std::list<Held> sending_;
+  std::vector<ledger::Report> reports_;
+  std::int64_t held_bytes_ = 0;
+  int workers_ = 0;
+  bool retired_ = false;
+
+  Time next_poll_;
+  bool more_due_ = false;
+  /// Attempts that ended lately; it fades with time.
+  double recently_ended_ = 0;
+  Time faded_at_;
+  Time from_;
+  Time next_full_scan_;
+  log::Throttle throttle_;
+};
+
+}  // namespace semel::relay

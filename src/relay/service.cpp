@@ -1,0 +1,136 @@
+#include "relay/service.hpp"
+
+#include "base/text.hpp"
+#include "ledger/session.hpp"
+
+namespace semel::relay {
+namespace {
+
+using Phase = http::Loop::Phase;
+
+constexpr Duration pause_after_failure = std::chrono::milliseconds{200};
+constexpr Duration stray_interval = std::chrono::seconds{30};
+
+/// Resumes on the loop once `work` has run on the ledger's thread.
+struct OnLedger : std::suspend_always {
+  Batcher& batcher;
+  http::Loop& loop;
+  const std::function<void(Ledger&)>& work;
+
+  void await_suspend(std::coroutine_handle<> waiter) const {
+    // It cannot be refused: the queue never holds more than two.
+    (void)batcher.run([&job = work, &home = loop, waiter](Ledger& ledger) {
+      job(ledger);
+      home.post([waiter] { waiter.resume(); });
+    });
+  }
+};
+
+}  // namespace
+
+Service::Service(Ledger ledger, Targets targets) : ledger_(std::move(ledger)) {
+  loop_.post([this, first = std::move(targets)] {
+    adopt(first);
+    run();
+  });
+  thread_ = std::jthread([this] {
+    loop_.run();
+    drained_ = true;
+    drained_.notify_all();
+  });
+}
+
+Service::~Service() {
+  loop_.post([this] { loop_.enter(Phase::aborting); });
+}
+
+void Service::use(Targets targets) {
+  loop_.post([this, next = std::move(targets)] { adopt(next); });
+}
+
+void Service::drain() {
+  loop_.post([this] { loop_.enter(Phase::draining); });
+}
+
+void Service::adopt(const Targets& targets) {
+  for (auto& [name, courier] : couriers_) courier.retire();
+  for (const auto& target : targets) {
+    couriers_.try_emplace(target->settings.name, loop_, upstreams_, target, [this] { wake(); })
+        .first->second.use(target);
+  }
+  wake();
+}
+
+void Service::wake() {
+  if (waker_ && !std::exchange(woken_, true)) waker_();
+}
+
+http::Detached Service::run() {
+  http::Signal signal(loop_);
+  waker_ = signal.waker();
+  std::vector<ledger::Round> rounds;
+  for (Time next_stray_check;;) {
+    woken_ = false;
+    const bool stopping = loop_.phase() != Phase::serving;
+    Time now = steady_clock().now();
+    if (now >= next_stray_check && !stopping) {
+      report_strays();
+      next_stray_check = now + stray_interval;
+    }
+    std::erase_if(couriers_, [](const auto& entry) { return entry.second.retired() && entry.second.idle(); });
+    if (stopping && couriers_.empty()) break;
+
+    Time next = next_stray_check;
+    rounds.clear();
+    for (auto& [name, courier] : couriers_) {
+      if (stopping) courier.retire();
+      courier.dispatch();
+      if (auto round = courier.begin_round(now)) rounds.push_back(std::move(*round));
+      next = std::min(next, courier.dispatch());
+    }
+    if (!rounds.empty()) {
+      if (co_await take_turn(rounds)) continue;
+      // Reports that cannot be stored cost only a repeated delivery, which is no reason to keep a stop waiting.
+      if (stopping && std::ranges::none_of(couriers_, [](const auto& entry) { return entry.second.sending(); })) break;
+      for (const auto until = http::now() + pause_after_failure; co_await signal.wait(until);) {
+      }
+    } else if (loop_.phase() == Phase::aborting) {
+      // No wait waits now, and the attempts need the loop in order to end.
+      const std::function<void(Ledger&)> nothing = [](Ledger& /*ledger*/) {};
+      co_await OnLedger{{}, ledger_, loop_, nothing};
+    } else {
+      co_await signal.wait(http::now() + (next - now));
+    }
+  }
+}
+
+http::Task<bool> Service::take_turn(std::vector<ledger::Round>& rounds) {
+  const Time began = steady_clock().now();
+  Result<> result;
+  const std::function<void(Ledger&)> turn = [&](Ledger& ledger) {
+    result = ledger::guarded([&] { ledger.session().outbox->turn(rounds, random_number()); });
+  };
+  co_await OnLedger{{}, ledger_, loop_, turn};
+  if (!result && throttle_.due()) log::error("relay: " + result.error().message);
+  for (auto& round : rounds) {
+    auto& courier = couriers_.at(round.destination);
+    courier.end_round(std::move(round), static_cast<bool>(result), began);
+  }
+  co_return static_cast<bool>(result);
+}
+
+void Service::report_strays() {
+  std::vector<std::string> known;
+  for (const auto& [name, courier] : couriers_) known.push_back(name);
+  (void)ledger_.run([known = std::move(known)](Ledger& ledger) {
+    auto names = ledger::guarded([&] { return ledger.session().outbox->destinations(); });
+    if (!names) return;
+    std::erase_if(*names, [&](const std::string& name) { return std::ranges::binary_search(known, name); });
+    if (names->empty()) return;
+    log::warn(concat("messages wait for the destination \"", names->front(), "\"",
+                     names->size() > 1 ? concat(" and ", names->size() - 1, " more") : "",
+                     ", which these settings do not have"));
+  });
+}
+
+}  // namespace semel::relay

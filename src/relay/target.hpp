@@ -1,0 +1,24 @@
+#pragma once
+
+#include "http/upstreams.hpp"
+#include "rules/signatures.hpp"
+#include "semel/relay.hpp"
+
+namespace semel::relay {
+
+/// A destination, checked and made ready. It never changes.
+struct Target {
+  /// `scheme` is given for a webhook route's.
+  static Result<std::shared_ptr<Target>> make(Destination destination, std::optional<rules::WebhookScheme> scheme,
+                                              http::Origins& origins);
+
+  Destination settings;
+  rules::WebhookScheme scheme;
+  http::Origin origin;
+  /// What every request has: for an outgoing message from its target on, and for a webhook only added fields.
+  std::string head;
+};
+
+using Targets = std::vector<std::shared_ptr<const Target>>;
+
+}  // namespace semel::relay

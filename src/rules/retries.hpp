@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "semel/clock.hpp"
+
+namespace semel::rules {
+
+/// A Retry-After value, in seconds or as a date. Zero if it is neither, and at most a day.
+Duration read_retry_after(std::string_view value, Time now);
+
+/// How long a message waits after a failed attempt that had `earlier` before it; none if it is now a dead letter.
+/// `status` is 0 if no reply came, and `chance` any random number.
+std::optional<Duration> delay_after_failure(std::span<const Duration> schedule, std::int64_t earlier, int status,
+                                            Duration retry_after, std::int64_t chance);
+
+/// How hard one recipient is pressed. One that is down costs next to nothing, and one success restores the pace.
+class Pace {
+ public:
+  explicit Pace(int concurrency) : most_(concurrency), window_(concurrency) {}
+
+  /// How many attempts may be under way.
+  int window() const { return window_; }
+  Time next_start() const { return next_start_; }
+
+  void start(Time now);
+  void end(int status, Duration retry_after, Time now);
+
+ private:
+  int most_;
+  int window_;
+  int failures_in_a_row_ = 0;
+  Duration spacing_{};
+  Time paused_until_;
+  Time next_start_;
+};
+
+}  // namespace semel::rules

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/digest.hpp"
+#include "semel/clock.hpp"
+#include "semel/result.hpp"
+
+namespace semel::rules {
+
+/// How a webhook is signed, and where its event's id is.
+struct WebhookScheme {
+  enum class Provider : std::uint8_t { standard, stripe, github, shopify, slack, hmac };
+
+  /// With that provider's headers filled in, and no keys.
+  static WebhookScheme of(Provider provider);
+  /// Fails on a secret that this scheme cannot use.
+  Result<> add_secret(std::string_view secret);
+
+  /// Whether `sign` writes this header, so that an earlier one has to go.
+  bool writes(std::string_view name) const;
+
+  Provider provider = Provider::standard;
+  std::vector<std::string> keys;
+  std::string header;
+  /// Stands before the signature.
+  std::string prefix;
+  bool base64 = false;
+  Hash hash = Hash::sha256;
+  /// The id is in a header, in a member of the JSON body or, with neither, it is the body's digest.
+  std::string id_header;
+  std::string id_field;
+};
+
+/// Gives a header's value, or nothing.
+using Headers = std::function<std::string_view(std::string_view name)>;
+
+/// Its error says why the signature is refused.
+Result<> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std::string_view body, Time now);
+
+struct WebhookEvent {
+  std::string id;
+  /// Set in place of the id when Slack checks the URL.
+  std::optional<std::string> challenge;
+};
+
+Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const Headers& headers, std::string_view body);
+
+/// Appends the signature's header lines. `original` are the headers that came with the event or, for an outgoing
+/// message, just its webhook-id. A scheme with room for one signature uses the key that they were signed with.
+void sign_webhook(std::string& out, const WebhookScheme& scheme, const Headers& original, std::string_view body,
+                  Time now);
+
+/// Whether it can stand in a header, and as a bare Idempotency-Key.
+bool is_message_id(std::string_view id);
+
+}  // namespace semel::rules
