@@ -4,13 +4,18 @@ import path from "node:path";
 import { build, makeFolder, root, test, until } from "./support/basics.mjs";
 import { launch, program } from "./support/semel.mjs";
 
-test("the shop's curl lines show a replay, a 422 and a 429", async (t) => {
+test("the shop's curl lines show a replay, a 422, a 429 and a payment that the customer hears of", async (t) => {
   const flags = ["--listen", "127.0.0.1:0", "--ledger", `sqlite:${makeFolder(t)}/shop.db`];
   const demo = launch(["node", path.join(root, "examples/shop/demo.mjs"), program, ...flags]);
   t.defer(() => demo.child.kill() && demo.ended);
   await until(() => demo.stdout.includes("Ctrl-C"));
-  const { stdout } = await launch(["bash", "-ec", demo.stdout.match(/^ {2}curl .*/gm).join("\n")]).ended;
-  assert.equal(stdout.match(/(?<=^HTTP\/1.1 )\d+|Replayed/gm).join(" "), "201 201 Replayed 422 200 200 200 429");
+  const lines = demo.stdout.match(/^ {2}curl .*/gm);
+  const { stdout } = await launch(["bash", "-ec", [...lines, lines.at(-1)].join("\n")]).ended;
+  assert.equal(
+    stdout.match(/(?<=^HTTP\/1.1 )\d+|Replayed/gm).join(" "),
+    "201 201 Replayed 422 200 200 200 429 200 200 Replayed",
+  );
+  await until(() => /The customer is told: .*Order 1 is paid/.test(demo.stdout));
 });
 
 test("the limiter example runs", async () => {
