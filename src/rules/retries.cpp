@@ -31,7 +31,9 @@ std::optional<Duration> delay_after_failure(std::span<const Duration> schedule, 
   return delay + Duration{static_cast<std::uint64_t>(chance) % static_cast<std::uint64_t>((delay.count() / 4) + 1)};
 }
 
-void Pace::start(Time now) { next_start_ = now + spacing_; }
+void Pace::start(Time now) {
+  if (spacing_ > Duration::zero()) next_start_ = now + spacing_;
+}
 
 void Pace::end(int status, Duration retry_after, Time now) {
   if (status / 100 == 2) {

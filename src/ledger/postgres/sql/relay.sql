@@ -71,7 +71,7 @@ BEGIN
     INSERT INTO semel.outbox_failures SELECT number, failures, t, nullif(status, 0), error FROM changed WHERE kind IN (1, 2);
   END IF;
 
-  -- While it finds only messages that have to wait, it looks at more each time.
+  -- While it finds mostly messages that have to wait, it looks at more each time.
   next_from := earliest;
   FOR pass IN 0 .. 3 LOOP
     more := false;
@@ -87,8 +87,10 @@ BEGIN
     IF blocked IS NOT NULL THEN
       UPDATE semel.outbox_queue SET due_at = NULL WHERE ctid = ANY (blocked);
     END IF;
-    EXIT WHEN ready IS NOT NULL OR NOT more;
-    next_from := last_due;
+    EXIT WHEN cardinality(ready) * 2 >= wanted OR NOT more;
+    IF ready IS NULL THEN
+      next_from := last_due;
+    END IF;
   END LOOP;
 
   IF ready IS NOT NULL THEN
