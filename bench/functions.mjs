@@ -14,6 +14,10 @@ const tables = `
   CREATE INDEX ON own_holds (sku, expires_at) WHERE state = 'held';
   CREATE TABLE own_heads (name text PRIMARY KEY, revision bigint);
   CREATE TABLE own_revisions (name text, revision bigint, snapshot jsonb, PRIMARY KEY (name, revision));
+  CREATE TABLE own_outbox (number bigserial PRIMARY KEY, id uuid UNIQUE DEFAULT gen_random_uuid(), destination text,
+    ordering_key text, payload text, due_at timestamptz DEFAULT now());
+  CREATE INDEX ON own_outbox (destination, due_at);
+  CREATE INDEX ON own_outbox (ordering_key, number) WHERE ordering_key IS NOT NULL;
   CREATE TABLE own_attempts (id text PRIMARY KEY, status int, body text);
   INSERT INTO own_stock SELECT n, 1e12 FROM generate_series(1, 10000) n;
   INSERT INTO own_heads SELECT n, 1 FROM generate_series(1, 10000) n;
@@ -49,6 +53,15 @@ const cases = {
   inbox_accept: [
     "SELECT semel.inbox_accept('payments', :k::text);",
     "INSERT INTO own_events VALUES ('payments', :k::text, now() + '30 days') ON CONFLICT DO NOTHING;",
+  ],
+  outbox_put: [
+    `SELECT semel.outbox_put('billing', '{"id": 7}');`,
+    `INSERT INTO own_outbox (destination, payload) VALUES ('billing', '{"id": 7}') RETURNING id;`,
+  ],
+  "outbox_put with a key": [
+    `SELECT semel.outbox_put('billing', '{"id": 7}', :s::text);`,
+    `INSERT INTO own_outbox (destination, ordering_key, payload)
+     SELECT 'billing', :s::text, '{"id": 7}' FROM pg_advisory_xact_lock(hashtext(:s::text)) RETURNING id;`,
   ],
   stock_set: [
     "SELECT semel.stock_set(:s::text, 1000000000000);",

@@ -1,5 +1,5 @@
 -- For wrk. Arguments: "fresh" sends a new key in each POST, "replay" goes round 1,000 keys; then a body's size.
--- With none it sends wrk's own GET.
+-- "webhook" sends new GitHub events, and takes their body and its signature. With none it sends wrk's own GET.
 
 local body, head, tail, prefix
 local sent, keys = 0, math.huge
@@ -17,6 +17,10 @@ function init(arguments)
   body = '{"currency":"eur","items":[' .. string.rep(item .. ",", (tonumber(arguments[2]) or 0) / #item) .. item .. "]}"
   head = "POST /orders HTTP/1.1\r\nHost: shop\r\nX-Api-Key: bench\r\nContent-Type: application/json\r\nIdempotency-Key: "
   tail = "\r\nContent-Length: " .. #body .. "\r\n\r\n" .. body
+  if arguments[1] == "webhook" then
+    head = "POST /hook HTTP/1.1\r\nHost: shop\r\nX-Hub-Signature-256: sha256=" .. arguments[3] .. "\r\nX-GitHub-Delivery: "
+    tail = "\r\nContent-Length: " .. #arguments[2] .. "\r\n\r\n" .. arguments[2]
+  end
   request = keyed_request
 end
 
