@@ -9,4 +9,7 @@ target_link_libraries(bench_sqlite_loop PRIVATE SQLite::SQLite3)
 add_executable(bench_hot_item EXCLUDE_FROM_ALL hot_item.cpp)
 target_link_libraries(bench_hot_item PRIVATE semel::postgres)
 
-add_custom_target(benchmarks DEPENDS bench_hot_item bench_limiter bench_sqlite_loop)
+add_executable(bench_shared_limiter EXCLUDE_FROM_ALL shared_limiter.cpp)
+target_link_libraries(bench_shared_limiter PRIVATE semel::redis)
+
+add_custom_target(benchmarks DEPENDS bench_shared_limiter bench_hot_item bench_limiter bench_sqlite_loop)

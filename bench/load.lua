@@ -1,5 +1,6 @@
 -- For wrk. Arguments: "fresh" sends a new key in each POST, "replay" goes round 1,000 keys; then a body's size.
--- "webhook" sends new GitHub events, and takes their body and its signature. With none it sends wrk's own GET.
+-- "webhook" sends new GitHub events, and takes their body and its signature. "users" sends GETs from that
+-- many callers. With none it sends wrk's own GET.
 
 local body, head, tail, prefix
 local sent, keys = 0, math.huge
@@ -11,6 +12,11 @@ end
 
 function init(arguments)
   if not arguments[1] then return end
+  if arguments[1] == "users" then
+    keys, head, prefix, tail = tonumber(arguments[2]), "GET / HTTP/1.1\r\nHost: shop\r\nX-User: ", "user-", "\r\n\r\n"
+    request = keyed_request
+    return
+  end
   keys = arguments[1] == "replay" and 1000 or 2 ^ 52
   prefix = arguments[1] == "replay" and "5f0c2d7e-8a41-4b6c-9d3e-" or string.format("%x-8a41-4b6c-9d3e-", os.time() * 1000 + math.floor(os.clock() * 1e6) % 1000)
   local item = '{"sku":"sku-0001","quantity":2,"price":19.99}'

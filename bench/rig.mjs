@@ -63,15 +63,16 @@ export async function launch(cpus, command, port, options = {}) {
  * One process that does the serving itself, so that its id is the one to measure.
  * @param {string} cpus
  * @param {(port: number) => string} http what goes in the http block
+ * @param {string} [top] what goes before it
  * @returns {Promise<Service>}
  */
-export async function startNginx(cpus, http) {
+export async function startNginx(cpus, http, top = "") {
   const port = await freePort();
   const file = path.join(scratch, `nginx-${port}.conf`);
   const folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((name) => `${name}_temp_path ${scratch};`);
   fs.writeFileSync(
     file,
-    `daemon off; master_process off; pid ${file}.pid; error_log ${file}.log crit;
+    `${top} daemon off; master_process off; pid ${file}.pid; error_log ${file}.log crit;
      events { worker_connections 4096; }
      http { access_log off; keepalive_requests 100000000; ${folders.join(" ")} ${http(port)} }`,
   );

@@ -5,9 +5,10 @@ import { keyed, memory, proxy } from "./gateway.mjs";
 import { full, postgres } from "./ledger.mjs";
 import { library } from "./library.mjs";
 import { outbox, snapshot, stuck } from "./outbox.mjs";
+import { redis } from "./redis.mjs";
 
 /** @type {Record<string, () => Promise<void>>} */
-const groups = { proxy, keyed, library, memory, postgres, functions, full, outbox, stuck, snapshot };
+const groups = { proxy, keyed, library, memory, postgres, functions, full, outbox, stuck, snapshot, redis };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(groups);
 for (const name of names) {

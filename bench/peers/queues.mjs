@@ -60,7 +60,8 @@ async function fillPgBoss() {
 
 /** @returns {Promise<() => Promise<unknown>>} what empties the queue */
 async function fillGraphile() {
-  const pgPool = new pg.Pool({ connectionString: database });
+  const pgPool = new pg.Pool({ connectionString: database, max: 64 }).on("error", console.error);
+  pgPool.on("connect", (client) => client.on("error", console.error));
   await runMigrations({ pgPool });
   await pgPool.query("TRUNCATE graphile_worker._private_jobs, graphile_worker._private_job_queues");
   await pgPool.query(

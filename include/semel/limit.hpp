@@ -39,8 +39,8 @@ struct Limit {
   /// Reads a rate such as "100/min", "3/60s" or "5,000 per day".
   static Result<Limit> parse(std::string_view rate, Algorithm algorithm = Algorithm::sliding);
 
-  /// Says what is wrong with the numbers, if anything is.
-  Result<> validate() const;
+  /// Says what is wrong with the numbers, if anything is. A `shared` store takes a little less.
+  Result<> validate(bool shared = false) const;
 
   /// The largest cost that can ever pass.
   std::int64_t capacity() const { return algorithm == Algorithm::gcra && burst > 0 && quota > 0 ? burst : quota; }
@@ -53,18 +53,24 @@ enum class Verdict : std::uint8_t {
   refused,
   /// The cost is above the limit's capacity, so waiting cannot help.
   never_fits,
+  /// The store has failed, and this limit denies then.
+  unavailable,
 };
 
 /// Names the slots that one admission holds under a `concurrent` limit.
 struct Lease {
   Time since;
   std::uint64_t serial = 0;
+  /// Set only by a shared store.
+  std::int64_t shared_slots = 0;
 
   auto operator<=>(const Lease&) const = default;
 };
 
 struct [[nodiscard]] Decision {
   Verdict verdict = Verdict::allowed;
+  /// The store has failed, so `on_store_failure` decided.
+  bool without_store = false;
   /// What the key has left after this decision.
   std::int64_t remaining = 0;
   /// The time of the decision. The two durations count from it.

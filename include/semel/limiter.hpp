@@ -5,6 +5,8 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,7 +18,19 @@ namespace semel {
 namespace counters {
 class Table;
 struct Part;
+struct Inquiry;
+class SharedLimit;
 }  // namespace counters
+
+/// Counters that several processes share; see semel/redis.hpp.
+class CounterStore;
+
+enum class OnStoreFailure : std::uint8_t {
+  /// Each process enforces the limit by itself.
+  local,
+  allow,
+  deny,
+};
 
 struct LimiterOptions {
   /// Must outlive the limiter; the default is steady_clock(). If it is set back, the limiter's time goes on from where
@@ -24,13 +38,21 @@ struct LimiterOptions {
   const Clock* clock = nullptr;
   /// Past this many bytes of counters, new keys share an overflow counter until old ones fall idle.
   std::size_t max_memory = std::size_t{256} << 20;
+
+  /// None for this process's memory. With one, time is the server's unless `clock` is given.
+  std::shared_ptr<CounterStore> store{};
+  /// Limiters of one name and algorithm share their counters in the store.
+  std::string name{};
+  OnStoreFailure on_store_failure = OnStoreFailure::local;
 };
 
-/// One limit, counted apart for each key. Any thread may call any method, and none blocks.
+/// One limit, counted apart for each key. Any thread may call any method. In memory none blocks; with a store, those
+/// that give a result block for a round trip.
 /// A limit that does not validate, or a negative cost, throws std::invalid_argument.
 class Limiter {
  public:
   explicit Limiter(const Limit& limit, const LimiterOptions& options = {});
+  /// Waits for the answers to its calls.
   ~Limiter();
   Limiter(const Limiter&) = delete;
   Limiter& operator=(const Limiter&) = delete;
@@ -39,6 +61,15 @@ class Limiter {
   Decision acquire(std::string_view key, std::int64_t cost = 1);
   /// The same at a given time. A time before the key's last admission counts as the time of that admission.
   Decision acquire(std::string_view key, Time now, std::int64_t cost = 1);
+
+  /// Never blocks. `done` runs at once or on the store's thread, where it must neither block nor throw.
+  void acquire(std::string_view key, std::int64_t cost, std::function<void(const Decision&)> done);
+
+  /// Corrects a rate once the true cost is known. A positive amount is charged whether or not it fits, and a negative
+  /// one, which only `gcra` takes, is given back. Never blocks.
+  void adjust(std::string_view key, std::int64_t amount);
+  /// Charges whatever leaves at most `remaining`, which may be below zero. Never blocks.
+  void lower_to(std::string_view key, std::int64_t remaining);
 
   /// The largest cost that would pass. Charges nothing.
   std::int64_t remaining(std::string_view key) const;
@@ -49,14 +80,20 @@ class Limiter {
   /// Starts the lease's time afresh and updates `lease`. False if it has already expired or been released.
   [[nodiscard]] bool renew(std::string_view key, Lease& lease);
 
-  /// Changes the numbers and keeps what each key has used. The algorithm has to stay the same.
-  void set_limit(const Limit& limit, std::size_t max_memory = LimiterOptions{}.max_memory);
+  /// Changes the numbers, `max_memory` and `on_store_failure`, and keeps what each key has used. The algorithm has to
+  /// stay the same.
+  void set_limit(const Limit& limit, const LimiterOptions& options = {});
 
  private:
   friend class Admission;
+  std::optional<Time> own_time() const;
+  std::int64_t peek(std::string_view key, std::optional<Time> at) const;
+  void correct(std::string_view key, std::int64_t amount, bool lowers);
+
   std::unique_ptr<const Clock> forward_clock_;
   const Clock* clock_;
   std::unique_ptr<counters::Table> table_;
+  std::unique_ptr<counters::SharedLimit> shared_;
 };
 
 /// What one request asks of one limiter, which has to outlive the Admission. The key is not kept.
@@ -86,7 +123,8 @@ class Admission {
   Admission(const Admission&) = delete;
   Admission& operator=(const Admission&) = delete;
 
-  /// Adds a charge before the first `poll` or `wait`. One past `max_charges` throws std::invalid_argument.
+  /// Adds a charge before the first `poll` or `wait`. One past `max_charges`, or one on another store than the rest,
+  /// throws std::invalid_argument.
   void add(const Charge& charge);
 
   /// Blocks until the request is admitted (true) or refused, for at most the largest `max_wait`.
@@ -94,6 +132,8 @@ class Admission {
 
   /// Never blocks. After `waiting`, call it again once `poll_after()` has passed or the `on_turn` function has run.
   [[nodiscard]] Status poll();
+  /// Whether it waits for a store's answer, and not for room.
+  bool is_asking() const { return inquiry_ != nullptr; }
   Duration poll_after() const { return poll_after_; }
   /// Set before the first `poll`. It runs on any thread with a lock held, so it must only wake the poller.
   void on_turn(std::function<void()> wake) { wake_ = std::move(wake); }
@@ -103,15 +143,22 @@ class Admission {
   const Decision& decision(std::size_t index) const;
 
  private:
-  bool judge();
+  Status decide_locally(bool store_failed);
+  Status decide_in_store();
+  Status ask_store();
+  Status conclude(bool admitted);
+  bool judge(bool store_failed);
   bool keep_waiting();
   void leave_lines();
 
   std::vector<counters::Part> parts_;
   std::function<void()> wake_;
+  /// With the store, and not yet read.
+  std::shared_ptr<counters::Inquiry> inquiry_;
   Duration poll_after_{};
   std::uint64_t ticket_;
   Status status_ = Status::waiting;
+  bool polled_ = false;
 };
 
 }  // namespace semel

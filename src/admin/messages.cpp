@@ -141,6 +141,7 @@ Result<std::int64_t> remedy_messages(Ledger& ledger, const MessageChoice& choice
       }
       progress(changed);
     });
+    if (filter.id && changed == 0) ledger::refuse("the message is being sent just now; look at it again");
     return changed;
   });
 }

@@ -14,6 +14,8 @@ namespace semel::cli {
 
 /// The one place that knows which stores there are.
 std::unique_ptr<ledger::Store> choose_store(const config::LedgerSettings& settings);
+/// None for memory.
+Result<std::shared_ptr<CounterStore>> open_counters(const config::CounterSettings& settings);
 /// For a command on records. It creates nothing, since a mistyped name must not look like an empty ledger.
 Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags);
 

@@ -64,13 +64,15 @@ Result<> serve(const config::Flags& flags) {
   allow_all_descriptors();
   auto settings = config::load(flags);
   if (!settings) return settings.error();
+  const auto counters = open_counters(settings->counters);
+  if (!counters) return counters.error();
   const auto store = choose_store(settings->ledger);
   auto keys = store->open_keys(ledger::Store::User::service);
   if (!keys) return keys.error();
   auto messages = store->open_ledger(ledger::Store::User::service);
   if (!messages) return messages.error();
   ledger::KeyLedger ledger(std::move(*keys), steady_clock());
-  const auto started = gateway::Server::start(std::move(*settings), ledger);
+  const auto started = gateway::Server::start(std::move(*settings), *counters, ledger);
   if (!started) return started.error();
 
   auto& server = **started;

@@ -26,7 +26,7 @@ Limit read_amount(const Value& amount, Algorithm algorithm, const Value& burst) 
   return limit;
 }
 
-LimitSettings read_limit(const std::string& name, const Value& section) {
+LimitSettings read_limit(const std::string& name, const Value& section, bool shared) {
   check_plain_name(name, section);
   if (!section.is_table()) section.fail("a limit is a section with a name, such as [limit.everyone]");
   section.allow_only({"rate", "concurrent", "algorithm", "burst", "by", "overrides", "max_wait", "shadow",
@@ -57,8 +57,10 @@ LimitSettings read_limit(const std::string& name, const Value& section) {
   if (const auto v = section["max_wait"]) limit.max_wait = v.duration({});
   if (const auto v = section["shadow"]) limit.shadow = v.flag();
   if (const auto v = section["max_memory"]) limit.max_memory = v.size(1 << 10, std::int64_t{1} << 40);
-  // Counters in memory cannot fail, so every choice behaves alike.
-  if (const auto v = section["on_store_failure"]) v.choice({"local", "allow", "deny"});
+  if (const auto v = section["on_store_failure"])
+    limit.on_store_failure = static_cast<OnStoreFailure>(v.choice({"local", "allow", "deny"}));
+  section.checked(limit.limit.validate(shared));
+  for (const auto& [who, numbers] : limit.overrides) section["overrides"][who].checked(numbers.validate(shared));
   return limit;
 }
 
@@ -85,7 +87,8 @@ void add_limits(const Value& names, const Settings& settings, std::vector<std::s
 }
 
 void read_limits(const Value& section, Settings& settings) {
-  for (const auto& [name, entry] : section.members()) settings.limits.push_back(read_limit(name, entry));
+  for (const auto& [name, entry] : section.members())
+    settings.limits.push_back(read_limit(name, entry, !settings.counters.redis_url.empty()));
 }
 
 }  // namespace semel::config

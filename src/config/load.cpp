@@ -100,6 +100,18 @@ std::string read_origin(const Value& item) {
   return lowered(concat(url.tls ? "https://" : "http://", url.authority));
 }
 
+void read_counters(const Value& root, CounterSettings& counters) {
+  if (const auto v = root["counters"]; v && !iequals(trim(v.text()), "memory")) {
+    counters.redis_url = trim(v.text());
+    if (!istarts_with(counters.redis_url, "redis"))
+      v.fail(R"(must be "memory", or a URL such as "redis://127.0.0.1:6379")");
+  }
+  if (const auto v = root["counters_prefix"]) counters.redis.prefix = v.text();
+  if (const auto v = root["counters_timeout"]) counters.redis.timeout = v.duration();
+  if (const auto v = root["counters_lease"]) counters.redis.lease = v.duration(std::chrono::milliseconds{100});
+  if (const auto v = root["counters_ca"]) counters.redis.ca_file = v.path();
+}
+
 void read_server(const Value& root, Settings& settings) {
   if (const auto v = root["listen"]) settings.listen = v.checked(HostPort::parse(v.text()));
   if (const auto tls = root["tls"]) {
@@ -108,7 +120,7 @@ void read_server(const Value& root, Settings& settings) {
     settings.tls = {tls["certificate"].path(), tls["key"].path()};
   }
   if (const auto v = root["threads"]) settings.threads = static_cast<int>(v.integer(1, 256));
-  if (const auto v = root["counters"]; v && !iequals(v.text(), "memory")) v.fail(R"(this version has only "memory")");
+  read_counters(root, settings.counters);
   settings.trusted_proxies = root["trusted_proxies"].networks();
   for (const auto& item : root["cors_origins"].list()) settings.cors_origins.push_back(read_origin(item));
   if (const auto v = root["access_log"]) settings.access_log = v.text() == "stdout" ? "stdout" : v.path();
@@ -124,11 +136,20 @@ auto read_checked(const Flags& flags, Read read) -> Result<decltype(read(std::de
   try {
     const auto document = read_document(flags);
     const Value root(&document, "");
-    root.allow_only(
-        {"listen",       "tls",        "upstream",       "upstream_timeout", "upstream_host",   "upstream_ca",
-         "threads",      "ledger",     "migrate",        "counters",         "trusted_proxies", "limits",
-         "cors_origins", "access_log", "client_timeout", "idle_timeout",     "drain_timeout",   "max_connections",
-         "max_buffered", "identity",   "limit",          "idempotency",      "destination",     "route"});
+    root.allow_only({"listen",          "tls",
+                     "upstream",        "upstream_timeout",
+                     "upstream_host",   "upstream_ca",
+                     "threads",         "ledger",
+                     "migrate",         "counters",
+                     "counters_prefix", "counters_timeout",
+                     "counters_lease",  "counters_ca",
+                     "trusted_proxies", "limits",
+                     "cors_origins",    "access_log",
+                     "client_timeout",  "idle_timeout",
+                     "drain_timeout",   "max_connections",
+                     "max_buffered",    "identity",
+                     "limit",           "idempotency",
+                     "destination",     "route"});
     return read(root);
   } catch (const Invalid& invalid) {
     return Error{invalid.what()};

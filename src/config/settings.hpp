@@ -13,6 +13,7 @@
 #include "rules/keys.hpp"
 #include "rules/routes.hpp"
 #include "rules/signatures.hpp"
+#include "semel/redis.hpp"
 #include "semel/relay.hpp"
 
 namespace semel::config {
@@ -42,6 +43,7 @@ struct LimitSettings {
   Duration max_wait{};
   bool shadow = false;
   std::size_t max_memory = LimiterOptions{}.max_memory;
+  OnStoreFailure on_store_failure = OnStoreFailure::local;
 };
 
 struct IdempotencySettings {
@@ -134,6 +136,14 @@ struct LedgerSettings {
   bool operator==(const LedgerSettings&) const = default;
 };
 
+struct CounterSettings {
+  /// Empty for memory.
+  std::string redis_url;
+  RedisOptions redis;
+
+  bool operator==(const CounterSettings&) const = default;
+};
+
 struct TlsSettings {
   std::string certificate;
   std::string key;
@@ -146,6 +156,7 @@ struct Settings {
   /// 0 for the CPUs that the process may use.
   int threads = 0;
   LedgerSettings ledger;
+  CounterSettings counters;
   std::vector<Network> trusted_proxies;
   std::vector<std::string> cors_origins;
   std::string access_log;

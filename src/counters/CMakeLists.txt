@@ -1,5 +1,10 @@
 semel_folder(counters
-  SOURCES admission.cpp limiter.cpp memory/memory_table.cpp
+  SOURCES admission.cpp limiter.cpp memory/memory_table.cpp shared_limit.cpp
   PUBLIC semel_rules
   PRIVATE Boost::headers)
 target_include_directories(semel_counters SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
+
+pkg_check_modules(HIREDIS ${semel_required} IMPORTED_TARGET GLOBAL hiredis>=0.14)
+if(HIREDIS_FOUND)
+  add_subdirectory(redis)
+endif()

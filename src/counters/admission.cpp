@@ -4,7 +4,7 @@
 #include <mutex>
 #include <span>
 
-#include "counters/table.hpp"
+#include "counters/shared_limit.hpp"
 #include "semel/limiter.hpp"
 
 namespace semel {
@@ -16,19 +16,31 @@ struct counters::Part {
   std::int64_t cost = 0;
   Duration max_wait{};
   bool shadow = false;
+  /// These three are for a shared store.
+  SharedLimit* shared = nullptr;
+  bool has_own_clock = false;
+  Demand demand;
 
   Time now;
   Time deadline;
   Counter resolved;
   Decision decision;
   bool in_line = false;
+  /// Others were in line before it when the store was asked.
+  bool behind = false;
 
   bool blocks() const { return !shadow && !decision; }
 };
 
 namespace {
 
+using counters::Demand;
+using counters::Inquiry;
 using counters::Part;
+
+/// Nothing tells this process of a slot or a refund that another gives back, so a waiter asks the store again.
+constexpr Duration shared_slot_poll = std::chrono::milliseconds{10};
+constexpr Duration shared_rate_poll = std::chrono::milliseconds{100};
 
 /// Holds the shards of all the parts. Every holder locks in the order of their addresses.
 class ShardLocks {
@@ -58,7 +70,7 @@ void leave_line(Part& part, std::uint64_t ticket) {
 }
 
 bool can_wait_for(const Part& part) {
-  if (part.decision.verdict == Verdict::never_fits || part.now >= part.deadline) return false;
+  if (part.decision.verdict != Verdict::refused || part.now >= part.deadline) return false;
   if (!part.in_line && part.table->waiters() >= Admission::max_waiters) return false;
   // Slots can be released at any moment; a rate's quota comes back at a known time.
   return part.table->algorithm() == Algorithm::concurrent || part.now + part.decision.retry_after <= part.deadline;
@@ -77,9 +89,20 @@ Admission::Admission(std::initializer_list<Charge> charges) : Admission() {
 Admission::~Admission() {
   if (status_ == Status::admitted) {
     for (const auto& part : parts_) {
-      if (part.decision.lease.serial != 0) part.table->release(part.counter, part.decision.lease);
+      const auto& lease = part.decision.lease;
+      if (lease.serial != 0 && lease.shared_slots == 0) part.table->release(part.counter, lease);
+      if (lease.shared_slots == 0) continue;
+      part.shared->ask({Demand::Op::undo, part.demand.limit, part.demand.key, part.cost, part.decision},
+                       part.has_own_clock ? std::optional(part.clock->now()) : std::nullopt);
     }
-  } else if (status_ == Status::waiting && ticket_ != counters::no_ticket) {
+  }
+  if (inquiry_) {
+    const std::lock_guard lock(inquiry_->hand_over);
+    if (std::exchange(inquiry_->state, Inquiry::State::abandoned) == Inquiry::State::answered) {
+      parts_.front().shared->store().give_back(*inquiry_);
+    }
+  }
+  if (status_ == Status::waiting && ticket_ != counters::no_ticket) {
     const ShardLocks locks(parts_);
     leave_lines();
   }
@@ -88,8 +111,13 @@ Admission::~Admission() {
 void Admission::add(const Charge& charge) {
   counters::require_valid_cost(charge.cost);
   if (parts_.size() == max_charges) throw std::invalid_argument("semel: too many charges in one admission");
-  if (status_ != Status::waiting || ticket_ != counters::no_ticket) {
+  if (polled_) {
     throw std::invalid_argument("semel: a charge cannot be added after the first poll");
+  }
+  auto* shared = charge.limiter.shared_.get();
+  const auto store_of = [](const counters::SharedLimit* limit) { return limit != nullptr ? &limit->store() : nullptr; };
+  if (!parts_.empty() && store_of(shared) != store_of(parts_.front().shared)) {
+    throw std::invalid_argument("semel: the limiters of one admission have to be on one store");
   }
   auto& table = *charge.limiter.table_;
   parts_.push_back({.table = &table,
@@ -97,36 +125,109 @@ void Admission::add(const Charge& charge) {
                     .counter = table.locate(charge.key),
                     .cost = std::min(charge.cost, Limit::max_quota + 1),
                     .max_wait = std::clamp(charge.max_wait, Duration::zero(), Limit::max_window),
-                    .shadow = charge.shadow});
+                    .shadow = charge.shadow,
+                    .shared = shared,
+                    .has_own_clock = charge.limiter.forward_clock_ != nullptr});
+  if (shared == nullptr) return;
+  parts_.back().demand =
+      shared->demand(charge.shadow ? Demand::Op::shadow : Demand::Op::take, charge.key, parts_.back().cost);
 }
 
 const Decision& Admission::decision(std::size_t index) const { return parts_.at(index).decision; }
 
 Admission::Status Admission::poll() {
   if (status_ != Status::waiting) return status_;
+  if (inquiry_) return decide_in_store();
   for (const Part* previous = nullptr; auto& part : parts_) {
     part.now = previous != nullptr && previous->clock == part.clock ? previous->now : part.clock->now();
-    if (ticket_ == counters::no_ticket) part.deadline = part.now + part.max_wait;
+    if (!polled_) part.deadline = part.now + part.max_wait;
     previous = &part;
   }
-
-  const ShardLocks locks(parts_);
-  if (judge()) {
-    for (auto& part : parts_) {
-      if (part.decision) part.decision = part.table->charge(part.resolved, part.cost, part.now);
-    }
-    status_ = Status::admitted;
-  } else if (keep_waiting()) {
-    return status_;
-  } else {
-    status_ = Status::refused;
-  }
-  leave_lines();
-  return status_;
+  polled_ = true;
+  return !parts_.empty() && parts_.front().shared != nullptr ? ask_store() : decide_locally(false);
 }
 
-bool Admission::judge() {
+Admission::Status Admission::decide_locally(bool store_failed) {
+  const ShardLocks locks(parts_);
+  const bool admitted = judge(store_failed);
   for (auto& part : parts_) {
+    if (admitted && part.decision && !part.decision.without_store)
+      part.decision = part.table->charge(part.resolved, part.cost, part.now);
+    part.decision.without_store = store_failed;
+  }
+  return conclude(admitted);
+}
+
+Admission::Status Admission::ask_store() {
+  auto& first = parts_.front();
+  const auto known = parts_.size() == 1 && first.max_wait == Duration::zero() && !first.has_own_clock
+                         ? first.shared->recall(first.counter.tag, first.cost, first.now)
+                         : std::nullopt;
+  if (known) {
+    first.decision = *known;
+    return status_ = first.shadow ? Status::admitted : Status::refused;
+  }
+  {
+    const ShardLocks locks(parts_);
+    bool behind_others = false;
+    for (auto& part : parts_) {
+      const bool behind =
+          !part.shadow && part.cost > 0 && part.counter.shard->has_waiter_before(part.counter.tag, ticket_);
+      part.demand.op = part.shadow ? Demand::Op::shadow : Demand::Op::take;
+      part.behind = behind;
+      behind_others = behind_others || behind;
+    }
+    // One who has to stand in line charges nothing, but still learns whether it can ever pass.
+    for (auto& part : parts_) {
+      if (behind_others) part.demand.op = Demand::Op::peek;
+    }
+  }
+  inquiry_ = std::make_shared<Inquiry>();
+  inquiry_->demands.reserve(parts_.size());
+  for (auto& part : parts_) inquiry_->demands.push_back(std::move(part.demand));
+  if (first.has_own_clock) inquiry_->at = first.now;
+  inquiry_->done = [this](Inquiry& /*answered*/) {
+    if (wake_) wake_();
+  };
+  first.shared->store().submit(inquiry_);
+  return decide_in_store();
+}
+
+Admission::Status Admission::decide_in_store() {
+  if (const std::lock_guard lock(inquiry_->hand_over); inquiry_->state == Inquiry::State::asked) {
+    poll_after_ = wake_ ? std::chrono::seconds{1} : Duration{200};
+    return status_;
+  }
+  const auto inquiry = std::move(inquiry_);
+  for (std::size_t i = 0; i < parts_.size(); ++i) parts_[i].demand = std::move(inquiry->demands[i]);
+  if (inquiry->failed) return decide_locally(true);
+
+  const ShardLocks locks(parts_);
+  bool may_go_now = false;
+  for (auto& part : parts_) {
+    part.decision = part.demand.decision;
+    if (!part.demand.charged || part.demand.limit.algorithm != Algorithm::concurrent) part.decision.lease = {};
+    if (!part.has_own_clock) part.shared->remember(part.counter.tag, part.demand, part.now);
+    if (part.behind) counters::yield_to_waiters(part.decision);
+    may_go_now = may_go_now || (part.behind && !part.counter.shard->has_waiter_before(part.counter.tag, ticket_));
+  }
+  const auto status = conclude(std::ranges::none_of(parts_, &Part::blocks));
+  if (may_go_now) poll_after_ = {};
+  return status;
+}
+
+Admission::Status Admission::conclude(bool admitted) {
+  if (!admitted && keep_waiting()) return status_;
+  leave_lines();
+  return status_ = admitted ? Status::admitted : Status::refused;
+}
+
+bool Admission::judge(bool store_failed) {
+  for (auto& part : parts_) {
+    if (store_failed && part.shared->on_failure() != OnStoreFailure::local) {
+      part.decision = part.shared->decide_blindly(part.now);
+      continue;
+    }
     part.resolved = part.table->resolve(part.counter, part.now);
     // Charges that meet on one counter have to fit together.
     auto cost = part.cost;
@@ -159,6 +260,8 @@ bool Admission::keep_waiting() {
     // One who is not first is woken when the one ahead leaves.
     if (!part.counter.shard->has_waiter_before(part.counter.tag, ticket_)) {
       poll_after_ = std::min(poll_after_, part.decision.retry_after);
+      const bool slots = part.table->algorithm() == Algorithm::concurrent;
+      if (part.shared != nullptr) poll_after_ = std::min(poll_after_, slots ? shared_slot_poll : shared_rate_poll);
     }
   }
   return true;
@@ -178,6 +281,7 @@ bool Admission::wait() {
 
   const auto bell = std::make_shared<Bell>();
   {
+    const auto answering = inquiry_ ? std::unique_lock(inquiry_->hand_over) : std::unique_lock<std::mutex>();
     const ShardLocks locks(parts_);
     wake_ = [bell] {
       const std::lock_guard lock(bell->mutex);

@@ -1,9 +1,11 @@
 #include "semel/limiter.hpp"
 
+#include <future>
 #include <mutex>
 #include <stdexcept>
 
-#include "counters/table.hpp"
+#include "counters/shared_limit.hpp"
+#include "rules/algorithms.hpp"
 
 namespace semel {
 namespace {
@@ -28,9 +30,52 @@ class ForwardClock final : public Clock {
   mutable Duration skipped_{};
 };
 
-Limit validated(const Limit& limit) {
-  if (const auto valid = limit.validate(); !valid) throw std::invalid_argument("semel: " + valid.error().message);
+using Op = counters::Demand::Op;
+
+Limit validated(const Limit& limit, bool shared) {
+  if (const auto valid = limit.validate(shared); !valid) throw std::invalid_argument("semel: " + valid.error().message);
   return limit;
+}
+
+std::int64_t bounded(std::int64_t amount) { return std::clamp(amount, -rules::max_overdraft, rules::max_overdraft); }
+
+void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::string_view key, std::int64_t cost,
+                    std::optional<Time> at, std::function<void(const Decision&)> done) {
+  const auto counter = table->locate(key);
+  const Time asked_at = steady_clock().now();
+  if (const auto known = at ? std::nullopt : shared->recall(counter.tag, cost, asked_at)) return done(*known);
+  if (std::unique_lock lock(*counter.shard);
+      cost > 0 && counter.shard->has_waiter_before(counter.tag, counters::no_ticket)) {
+    lock.unlock();
+    return done({.verdict = Verdict::refused, .at = at.value_or(asked_at)});
+  }
+  const auto answer = [&limit = *shared, &local = *table, counter, asked_at,
+                       done = std::move(done)](const counters::Inquiry& inquiry) {
+    const auto& demand = inquiry.demands.front();
+    const Time now = inquiry.at.value_or(asked_at);
+    auto decision = demand.decision;
+    if (!inquiry.failed) {
+      if (!inquiry.at) limit.remember(counter.tag, demand, asked_at);
+      if (demand.limit.algorithm != Algorithm::concurrent) decision.lease = {};
+    } else if (limit.on_failure() != OnStoreFailure::local) {
+      decision = limit.decide_blindly(now);
+    } else {
+      const std::lock_guard lock(*counter.shard);
+      const auto resolved = local.resolve(counter, now);
+      decision = local.judge(resolved, demand.amount, now);
+      if (decision) decision = local.charge(resolved, demand.amount, now);
+      decision.without_store = true;
+    }
+    done(decision);
+  };
+  shared->ask(shared->demand(Op::take, key, std::min(cost, Limit::max_quota + 1)), at, answer);
+}
+
+Decision await_decision(const auto& start) {
+  const auto answer = std::make_shared<std::promise<Decision>>();
+  auto future = answer->get_future();
+  start([answer](const Decision& decision) { answer->set_value(decision); });
+  return future.get();
 }
 
 }  // namespace
@@ -38,37 +83,88 @@ Limit validated(const Limit& limit) {
 Limiter::Limiter(const Limit& limit, const LimiterOptions& options)
     : forward_clock_(options.clock != nullptr ? std::make_unique<ForwardClock>(*options.clock) : nullptr),
       clock_(forward_clock_ ? forward_clock_.get() : &steady_clock()),
-      table_(counters::make_memory_table(validated(limit), options.max_memory)) {}
+      table_(counters::make_memory_table(validated(limit, options.store != nullptr), options.max_memory)),
+      shared_(options.store ? std::make_unique<counters::SharedLimit>(limit, options) : nullptr) {}
 
-Limiter::~Limiter() = default;
+Limiter::~Limiter() {
+  if (shared_) shared_->await_answers();
+}
+
+std::optional<Time> Limiter::own_time() const { return forward_clock_ ? std::optional(clock_->now()) : std::nullopt; }
 
 Decision Limiter::acquire(std::string_view key, std::int64_t cost) {
   counters::require_valid_cost(cost);
+  if (shared_) [[unlikely]]
+    return await_decision([&](auto done) { acquire(key, cost, std::move(done)); });
   return forward_clock_ ? table_->acquire(key, cost, clock_->now()) : table_->acquire_now(key, cost);
 }
 
 Decision Limiter::acquire(std::string_view key, Time now, std::int64_t cost) {
   counters::require_valid_cost(cost);
-  return table_->acquire(key, cost, now);
+  if (!shared_) return table_->acquire(key, cost, now);
+  return await_decision(
+      [&](auto done) { acquire_shared(shared_.get(), table_.get(), key, cost, now, std::move(done)); });
 }
 
-std::int64_t Limiter::remaining(std::string_view key) const { return remaining(key, clock_->now()); }
+void Limiter::acquire(std::string_view key, std::int64_t cost, std::function<void(const Decision&)> done) {
+  counters::require_valid_cost(cost);
+  shared_ ? acquire_shared(shared_.get(), table_.get(), key, cost, own_time(), std::move(done))
+          : done(acquire(key, cost));
+}
 
-std::int64_t Limiter::remaining(std::string_view key, Time now) const {
+void Limiter::adjust(std::string_view key, std::int64_t amount) {
+  if (amount < 0 && table_->algorithm() != Algorithm::gcra)
+    throw std::invalid_argument("semel: only gcra gives a charge back");
+  if (amount != 0) correct(key, amount, false);
+}
+
+void Limiter::lower_to(std::string_view key, std::int64_t remaining) { correct(key, remaining, true); }
+
+void Limiter::correct(std::string_view key, std::int64_t amount, bool lowers) {
+  if (table_->algorithm() == Algorithm::concurrent) throw std::invalid_argument("semel: only a rate can be corrected");
+  const auto locally = [&table = *table_, counter = table_->locate(key), amount = bounded(amount), lowers,
+                        now = clock_->now()] { table.adjust(counter, amount, lowers, now); };
+  if (!shared_) return locally();
+  shared_->ask(shared_->demand(lowers ? Op::lower : Op::adjust, key, bounded(amount)), own_time(),
+               [locally](const counters::Inquiry& inquiry) {
+                 if (inquiry.failed) locally();
+               });
+}
+
+std::int64_t Limiter::remaining(std::string_view key) const { return peek(key, own_time()); }
+std::int64_t Limiter::remaining(std::string_view key, Time now) const { return peek(key, now); }
+
+std::int64_t Limiter::peek(std::string_view key, std::optional<Time> at) const {
+  if (shared_) {
+    if (const auto decision = shared_->await(shared_->demand(Op::peek, key, 0), at)) return decision->remaining;
+    if (shared_->on_failure() != OnStoreFailure::local) return shared_->decide_blindly({}).remaining;
+  }
+  const Time now = at ? *at : clock_->now();
   const auto counter = table_->locate(key);
   const std::lock_guard lock(*counter.shard);
   return table_->judge(counter, 0, now).remaining;
 }
 
-void Limiter::release(std::string_view key, Lease lease) { table_->release(table_->locate(key), lease); }
-
-bool Limiter::renew(std::string_view key, Lease& lease) {
-  return table_->renew(table_->locate(key), lease, clock_->now());
+void Limiter::release(std::string_view key, Lease lease) {
+  if (!shared_ || lease.shared_slots == 0) return table_->release(table_->locate(key), lease);
+  auto demand = shared_->demand(Op::undo, key, lease.shared_slots);
+  demand.decision.lease = lease;
+  shared_->ask(std::move(demand), own_time());
 }
 
-void Limiter::set_limit(const Limit& limit, std::size_t max_memory) {
+bool Limiter::renew(std::string_view key, Lease& lease) {
+  if (!shared_ || lease.shared_slots == 0) return table_->renew(table_->locate(key), lease, clock_->now());
+  auto demand = shared_->demand(Op::renew, key, lease.shared_slots);
+  demand.decision.lease = lease;
+  const auto decision = shared_->await(std::move(demand), own_time());
+  if (decision && *decision) lease = decision->lease;
+  return decision && *decision;
+}
+
+void Limiter::set_limit(const Limit& limit, const LimiterOptions& options) {
   if (limit.algorithm != table_->algorithm()) throw std::invalid_argument("semel: a limiter keeps its algorithm");
-  table_->set_limit(validated(limit), max_memory, clock_->now());
+  table_->set_limit(validated(limit, shared_ != nullptr), options.max_memory, clock_->now());
+  if (shared_) shared_->set(limit, options.on_store_failure);
 }
 
 }  // namespace semel

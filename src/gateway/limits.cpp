@@ -140,6 +140,10 @@ Problem too_many(const AppliedLimits& applied, const Admission& admission) {
     const auto& [settings, quota] = applied[i];
     const auto& decision = admission.decision(i);
     if (settings->shadow || decision) continue;
+    if (decision.verdict == Verdict::unavailable) {
+      return {503, "COUNTERS_UNAVAILABLE", "The request's limits cannot be counted now. Try again.",
+              Problem::Retry::later};
+    }
     append(problem.violated, problem.violated.empty() ? "\"" : ",\"", settings->name, "\"");
     if (decision.verdict == Verdict::never_fits) problem.retry = Problem::Retry::never;
     if (!resets_at_known_time(*quota)) continue;
@@ -159,14 +163,16 @@ http::Task<Refusal> apply_limits(Request& request, std::span<const std::size_t> 
   if (applied.empty()) co_return std::nullopt;
   auto& client = request.exchange.client();
   const auto may_wait = [](const Applied& limit) { return limit.settings->max_wait > Duration::zero(); };
-  if (std::ranges::any_of(applied, may_wait)) admission.on_turn(client.signal.waker());
+  if (request.plan->counters || std::ranges::any_of(applied, may_wait)) admission.on_turn(client.signal.waker());
 
   auto status = admission.poll();
   while (status == Admission::Status::waiting) {
-    if (!client.stream.ended()) co_await client.signal.wait(http::now() + admission.poll_after());
-    // One who has left is not charged.
-    if (client.stream.ended() || request.services.loop.phase() == http::Loop::Phase::aborting) break;
-    status = admission.poll();
+    // One who has left does not wait for room, and is not charged.
+    if ((client.stream.ended() && !admission.is_asking()) ||
+        request.services.loop.phase() == http::Loop::Phase::aborting)
+      break;
+    co_await client.signal.wait(http::now() + admission.poll_after());
+    if (!client.stream.ended() || admission.is_asking()) status = admission.poll();
   }
   describe_standing(request, applied, admission);
   note_shadow_refusals(request, applied, admission);

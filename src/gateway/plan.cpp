@@ -34,7 +34,7 @@ Result<> plan_routes(Plan& plan) {
 Result<> load_files(Plan& plan, const Plan* previous, Plan::Use use) {
   const auto& settings = plan.settings;
   if (settings.tls) {
-    auto tls = http::TlsContext::for_server(settings.tls->certificate, settings.tls->key);
+    auto tls = TlsContext::for_server(settings.tls->certificate, settings.tls->key);
     if (!tls) return tls.error();
     plan.server.tls = std::move(*tls);
   }
@@ -56,15 +56,22 @@ Result<> load_files(Plan& plan, const Plan* previous, Plan::Use use) {
   return {};
 }
 
-Quota plan_quota(const config::LimitSettings& settings, const Limit& limit, const Quota* old) {
+/// `who` is an override's name.
+Quota plan_quota(const Plan& plan, const config::LimitSettings& settings, std::string_view who, const Limit& limit,
+                 const Quota* old) {
+  const LimiterOptions options{
+      .max_memory = settings.max_memory,
+      .store = plan.counters,
+      .name = who.empty() ? settings.name : concat(settings.name, "@", to_hex(bytes_of(sha256({who})).substr(0, 8))),
+      .on_store_failure = settings.on_store_failure};
   Quota quota{limit, nullptr, concat("\"", settings.name, "\";q=", limit.quota)};
   quota.policy += limit.algorithm == Algorithm::concurrent ? R"(;qu="concurrent-requests")"
                                                            : concat(";w=", ceil_seconds(limit.window));
   if (old != nullptr && old->limit.algorithm == limit.algorithm) {
     quota.limiter = old->limiter;
-    quota.limiter->set_limit(limit, settings.max_memory);
+    quota.limiter->set_limit(limit, options);
   } else {
-    quota.limiter = std::make_shared<Limiter>(limit, LimiterOptions{.max_memory = settings.max_memory});
+    quota.limiter = std::make_shared<Limiter>(limit, options);
   }
   return quota;
 }
@@ -76,10 +83,11 @@ void plan_limits(Plan& plan, const Plan* previous) {
   }
   for (const auto& settings : plan.settings.limits) {
     const auto* old = old_limits[settings.name];
-    PlannedLimit limit{settings, plan_quota(settings, settings.limit, old != nullptr ? &old->standard : nullptr)};
+    PlannedLimit limit{settings,
+                       plan_quota(plan, settings, "", settings.limit, old != nullptr ? &old->standard : nullptr)};
     for (const auto& [who, numbers] : settings.overrides) {
       const bool had = old != nullptr && old->overrides.contains(who);
-      limit.overrides[who] = plan_quota(settings, numbers, had ? &old->overrides.at(who) : nullptr);
+      limit.overrides[who] = plan_quota(plan, settings, who, numbers, had ? &old->overrides.at(who) : nullptr);
     }
     plan.limits.push_back(std::move(limit));
   }
@@ -108,9 +116,11 @@ void add_limiters(const Plan& plan, const config::DestinationSettings& settings,
 
 }  // namespace
 
-Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, const Plan* previous, Use use) {
+Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, std::shared_ptr<CounterStore> counters,
+                                                const Plan* previous, Use use) {
   auto plan = std::make_shared<Plan>();
   plan->settings = std::move(settings);
+  plan->counters = std::move(counters);
   plan->server.client_timeout = plan->settings.client_timeout;
   plan->server.idle_timeout = plan->settings.idle_timeout;
   if (const auto routes = plan_routes(*plan); !routes) return routes.error();

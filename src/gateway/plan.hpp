@@ -43,10 +43,12 @@ struct Plan {
   enum class Use : std::uint8_t { serving, checking };
 
   /// Takes over the counters of `previous`, whose limits change only if the whole plan could be built.
-  static Result<std::shared_ptr<const Plan>> build(config::Settings settings, const Plan* previous,
-                                                   Use use = Use::serving);
+  static Result<std::shared_ptr<const Plan>> build(config::Settings settings, std::shared_ptr<CounterStore> counters,
+                                                   const Plan* previous, Use use = Use::serving);
 
   config::Settings settings;
+  /// None for memory.
+  std::shared_ptr<CounterStore> counters;
   http::ServerOptions server;
   rules::Router router;
   std::vector<Route> routes;

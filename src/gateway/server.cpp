@@ -7,6 +7,7 @@
 
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "counters/store.hpp"
 #include "gateway/gateway.hpp"
 
 namespace semel::gateway {
@@ -43,6 +44,7 @@ class Server::Worker {
   void start() {
     ++server_.running_workers_;
     thread_ = std::thread([this] {
+      counters::at_end_of_turn = [this](std::function<void()> work) { loop_.post(std::move(work)); };
       loop_.run();
       --server_.running_workers_;
     });
@@ -72,12 +74,13 @@ class Server::Worker {
 };
 
 Result<> Server::check(config::Settings settings) {
-  const auto plan = Plan::build(std::move(settings), nullptr, Plan::Use::checking);
+  const auto plan = Plan::build(std::move(settings), nullptr, nullptr, Plan::Use::checking);
   return plan ? Result<>() : plan.error();
 }
 
-Result<std::unique_ptr<Server>> Server::start(config::Settings settings, ledger::KeyLedger& ledger) {
-  auto plan = Plan::build(std::move(settings), nullptr);
+Result<std::unique_ptr<Server>> Server::start(config::Settings settings, std::shared_ptr<CounterStore> counters,
+                                              ledger::KeyLedger& ledger) {
+  auto plan = Plan::build(std::move(settings), std::move(counters), nullptr);
   if (!plan) return plan.error();
   auto server = std::make_unique<Server>();
   server->plan_ = std::move(*plan);
@@ -124,10 +127,11 @@ void Server::dispatch(const http::Accepted& accepted) {
 Result<> Server::reload(config::Settings settings) {
   const auto& old = plan_->settings;
   if (settings.listen != old.listen || settings.threads != old.threads || settings.ledger != old.ledger ||
-      settings.has_gateway() != old.has_gateway()) {
-    return Error{"listen, threads, ledger, migrate and whether there is an upstream change only with a restart"};
+      settings.counters != old.counters || settings.has_gateway() != old.has_gateway()) {
+    return Error{
+        "listen, threads, ledger, migrate, counters and whether there is an upstream change only with a restart"};
   }
-  auto plan = Plan::build(std::move(settings), plan_.get());
+  auto plan = Plan::build(std::move(settings), plan_->counters, plan_.get());
   if (!plan) return plan.error();
   plan_ = std::move(*plan);
   for (const auto& worker : workers_) {

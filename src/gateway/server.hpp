@@ -23,7 +23,8 @@ class Server {
   /// Loads all that the settings name, as `start` would, and serves nothing.
   static Result<> check(config::Settings settings);
   /// The ledger has to outlive the server.
-  static Result<std::unique_ptr<Server>> start(config::Settings settings, ledger::KeyLedger& ledger);
+  static Result<std::unique_ptr<Server>> start(config::Settings settings, std::shared_ptr<CounterStore> counters,
+                                               ledger::KeyLedger& ledger);
 
   Server();
   /// Cuts short whatever is still running, and waits for the threads.

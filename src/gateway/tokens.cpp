@@ -93,7 +93,7 @@ Result<std::shared_ptr<TokenVerifier>> TokenVerifier::make(const config::JwtSett
   if (const auto& url = settings.jwks_url) {
     verifier->origin_ = {.server = url->server, .pool_name = "jwks " + url->server.text()};
     if (!url->tls) return verifier;
-    auto tls = http::TlsContext::for_client(settings.jwks_ca_file);
+    auto tls = TlsContext::for_client(settings.jwks_ca_file);
     if (!tls) return tls.error();
     verifier->origin_.tls = std::move(*tls);
   } else if (settings.secret.empty()) {

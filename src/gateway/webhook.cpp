@@ -46,9 +46,11 @@ void acknowledge(Request& request, std::string_view outcome, std::string_view bo
 http::Task<Refusal> accept_webhook(Request& request, Admission& admission) {
   const auto& webhook = *request.route_settings().webhook;
   const auto& settings = request.settings().destinations[webhook.destination];
+  bool repeated = false;
   const rules::Headers headers = [&](std::string_view name) {
     const auto found = request.head.find(name);
-    return found.count == 1 ? found.value : "";
+    repeated = repeated || found.count > 1;
+    return found.value;
   };
   BufferShare share(request.services.buffered_bytes);
   ledger::Event event;
@@ -57,6 +59,8 @@ http::Task<Refusal> accept_webhook(Request& request, Admission& admission) {
   if (!refusal) {
     const auto verified = rules::verify_webhook(*settings.scheme, headers, body, wall_clock().now());
     if (!verified) refusal = Problem{401, "SIGNATURE_INVALID", verified.error().message};
+    if (!settings.scheme->id_header.empty()) headers(settings.scheme->id_header);
+    if (repeated) refusal = Problem{401, "SIGNATURE_INVALID", "A header of the signature was sent more than once."};
   }
   // Forgers must not use up what the provider needs, so the two are never charged to one counter.
   std::vector<std::size_t> limits = refusal ? request.route_settings().limits : webhook.limits;

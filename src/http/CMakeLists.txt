@@ -1,6 +1,6 @@
 find_package(Boost 1.81 REQUIRED COMPONENTS url)
 semel_folder(http
-  SOURCES call.cpp exchange.cpp head.cpp listener.cpp loop.cpp reader.cpp relay.cpp server.cpp stream.cpp tls.cpp
+  SOURCES call.cpp exchange.cpp head.cpp listener.cpp loop.cpp reader.cpp relay.cpp server.cpp stream.cpp
           upstreams.cpp url.cpp
   PUBLIC semel_base
   PRIVATE Boost::url OpenSSL::SSL)

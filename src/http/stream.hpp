@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "base/address.hpp"
+#include "base/tls.hpp"
 #include "http/loop.hpp"
-#include "http/tls.hpp"
 
 namespace semel::http {
 

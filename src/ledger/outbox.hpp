@@ -129,7 +129,7 @@ class OutboxRecords {
   /// Newest first.
   virtual std::vector<MessageRecord> list(const MessageFilter& filter) = 0;
   virtual MessageContent read(std::int64_t number) = 0;
-  /// These two take pending and dead messages of one destination, and say how many they changed.
+  /// These two take those of one destination's messages that no relay holds, and say how many they changed.
   virtual std::int64_t retry(const std::string& destination, std::span<const std::int64_t> numbers) = 0;
   virtual std::int64_t discard(const std::string& destination, std::span<const std::int64_t> numbers) = 0;
   virtual std::vector<Backlog> backlog() = 0;

@@ -15,7 +15,9 @@ constexpr Duration poll_interval = std::chrono::milliseconds{25};
 constexpr Duration prefetch_time = std::chrono::milliseconds{40};
 constexpr double max_prefetched = 640;
 constexpr std::int64_t max_held_bytes = std::int64_t{64} << 20;
-constexpr Duration limit_patience = std::chrono::hours{1};
+constexpr Duration longest_between_full_scans = std::chrono::seconds{5};
+/// A message that has to wait for longer is not held meanwhile, so an operator or a reload can still change its fate.
+constexpr Duration limit_patience = std::chrono::seconds{1};
 
 }  // namespace
 
@@ -28,19 +30,25 @@ Courier::Courier(http::Loop& loop, http::Upstreams& upstreams, std::shared_ptr<c
       pace_(target_->settings.concurrency) {}
 
 void Courier::use(std::shared_ptr<const Target> target) {
+  const auto& settings = target->settings;
+  if (settings.url != target_->settings.url || settings.concurrency != target_->settings.concurrency)
+    pace_ = rules::Pace(settings.concurrency);
   target_ = std::move(target);
-  pace_ = rules::Pace(target_->settings.concurrency);
   retired_ = false;
 }
 
 void Courier::retire() {
   retired_ = true;
+  give_back_waiting();
+}
+
+void Courier::give_back_waiting() {
   for (; !waiting_.empty(); waiting_.pop_front()) give_back(waiting_.front().delivery);
 }
 
 int Courier::room(Time now) {
   recently_ended_ *= std::exp(-std::chrono::duration<double>(now - std::exchange(faded_at_, now)) / prefetch_time);
-  if (retired_ || held_bytes_ >= max_held_bytes) return 0;
+  if (retired_ || held_bytes_ >= max_held_bytes || pace_.next_start() > now + poll_interval * 2) return 0;
   // A recipient that is being spared gets one message at a time, so that other relays can have the rest.
   const bool spared = pace_.next_start() > now;
   const auto most =
@@ -84,9 +92,13 @@ void Courier::end_round(ledger::Round round, bool succeeded, Time began) {
       if (std::exchange(held.renewing, false) && held.leased_until > now) held.leased_until = began + round.lease;
     }
   }
-  // Only a scan from the start finds a message that committed late. An old transaction makes that scan slow, so it
-  // gets a tenth of the time.
-  if (round.from == Time{} && round.wanted > 0) next_full_scan_ = now + (now - began) * 9;
+  // Only a scan from the start finds a message that committed late. Dead rows make that scan slow, so what it takes
+  // beyond the quickest round gets a tenth of a busy relay's time, and next to none of an idle one's.
+  quickest_round_ = std::min(quickest_round_, now - began);
+  const int share = round.reports.empty() && round.claimed.empty() ? 200 : 10;
+  if (round.from == Time{} && round.wanted > 0) {
+    next_full_scan_ = now + std::min(longest_between_full_scans, (now - began - quickest_round_) * share);
+  }
   from_ = round.next_from;
   if (round.wanted > 0) more_due_ = round.more;
   for (auto& delivery : round.claimed) {
@@ -101,6 +113,7 @@ bool Courier::may_start(Time now) const {
 }
 
 Time Courier::dispatch() {
+  if (pace_.next_start() > steady_clock().now() + poll_interval * 2) give_back_waiting();
   while (may_start(steady_clock().now())) work();
   const bool held_back = !waiting_.empty() && std::ssize(sending_) < pace_.window();
   return held_back ? std::min(next_poll_, pace_.next_start()) : next_poll_;
@@ -117,11 +130,12 @@ http::Detached Courier::work() {
     Admission admission;
     bool admitted = target->settings.limits.empty();
     if (!admitted) admitted = co_await await_limits(*target, admission, signal);
-    if (admitted && held->leased_until > steady_clock().now()) {
+    if (admitted && target == target_ && held->leased_until > steady_clock().now()) {
       auto reply = co_await attempt(upstreams_, signal, *target, held->delivery);
       conclude(*target, held->delivery, std::move(reply));
     } else {
-      give_back(held->delivery, admitted || retired_ ? Duration{} : std::chrono::seconds{1});
+      if (!admitted && !retired_) pace_.pause(steady_clock().now() + limit_patience / 2);
+      give_back(held->delivery);
     }
     sending_.erase(held);
   }
@@ -158,9 +172,7 @@ void Courier::conclude(const Target& target, const ledger::Delivery& delivery, R
                     .error = std::move(reply.error)});
 }
 
-void Courier::give_back(const ledger::Delivery& delivery, Duration delay) {
-  report(delivery, {.kind = Report::Kind::untried, .delay = delay});
-}
+void Courier::give_back(const ledger::Delivery& delivery) { report(delivery, {.kind = Report::Kind::untried}); }
 
 void Courier::report(const ledger::Delivery& delivery, Report report) {
   report.number = delivery.number;

@@ -42,7 +42,8 @@ class Courier {
   http::Detached work();
   http::Task<bool> await_limits(const Target& target, Admission& admission, http::Signal& signal);
   void conclude(const Target& target, const ledger::Delivery& delivery, Reply reply);
-  void give_back(const ledger::Delivery& delivery, Duration delay = {});
+  void give_back(const ledger::Delivery& delivery);
+  void give_back_waiting();
   void report(const ledger::Delivery& delivery, ledger::Report report);
   int room(Time now);
 
@@ -65,6 +66,7 @@ class Courier {
   Time faded_at_;
   Time from_;
   Time next_full_scan_;
+  Duration quickest_round_ = Duration::max();
   log::Throttle throttle_;
 };
 

@@ -21,6 +21,11 @@ namespace semel::rules {
 /// Before any real time, and far enough from the type's edge for differences to fit.
 inline constexpr Time never_used{Duration::min() / 4};
 
+/// The most that charges which are forced can add up to, and the largest debt that a shared store takes. Its script
+/// counts in doubles.
+inline constexpr std::int64_t max_overdraft = std::int64_t{1} << 48;
+inline constexpr std::int64_t max_shared_debt = std::int64_t{1} << 52;
+
 /// Divides by multiplying. The processor's own divisions took a third of a decision's time.
 class Divisor {
  public:
@@ -76,7 +81,10 @@ class Gcra {
         drain_(std::max<std::int64_t>(1, limit.quota / std::gcd(limit.quota, limit.window.count()))),
         capacity_(limit.capacity()) {}
 
-  bool is_exact() const { return capacity_ <= max_debt / unit_.value(); }
+  bool is_exact(bool shared) const { return capacity_ <= (shared ? max_shared_debt : max_debt) / unit_.value(); }
+  std::int64_t unit() const { return unit_.value(); }
+  std::int64_t drain() const { return drain_.value(); }
+  std::int64_t most_used() const { return std::max(capacity_, max_shared_debt / unit_.value()); }
 
   std::int64_t used(const State& state, Time now) const { return unit_.rounding_up(debt(state, now)); }
   Time falls_to(const State& state, std::int64_t level, Time now) const {
@@ -84,6 +92,10 @@ class Gcra {
   }
   void charge(State& state, std::int64_t cost, Time now) const {
     state = {now, debt(state, now) + (cost * unit_.value())};
+  }
+
+  void refund(State& state, std::int64_t units, Time now) const {
+    state = {now, std::max<std::int64_t>(0, debt(state, now) - (units * unit_.value()))};
   }
 
   /// Restates a debt that was counted under another rate.

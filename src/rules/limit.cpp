@@ -23,14 +23,14 @@ Result<Limit> Limit::parse(std::string_view rate, Algorithm algorithm) {
   return limit;
 }
 
-Result<> Limit::validate() const {
+Result<> Limit::validate(bool shared) const {
   if (quota < 0 || quota > max_quota) return Error{concat("the quota must be from 0 to ", max_quota)};
   if (burst < 0 || burst > max_quota) return Error{concat("the burst must be from 1 to ", max_quota)};
   if (window < std::chrono::milliseconds{1} || window > max_window) {
     return Error{"the period must be from 1ms to 366 days"};
   }
   if (algorithm != Algorithm::gcra && burst != 0) return Error{"only the gcra algorithm has a burst"};
-  if (algorithm == Algorithm::gcra && !rules::Gcra(*this).is_exact()) {
+  if (algorithm == Algorithm::gcra && !rules::Gcra(*this).is_exact(shared)) {
     return Error{"gcra cannot count this rate exactly; use a rounder quota, a smaller burst or a shorter period"};
   }
   return {};

@@ -35,6 +35,11 @@ void Pace::start(Time now) {
   if (spacing_ > Duration::zero()) next_start_ = now + spacing_;
 }
 
+void Pace::pause(Time until) {
+  paused_until_ = std::max(paused_until_, until);
+  next_start_ = std::max(next_start_, until);
+}
+
 void Pace::end(int status, Duration retry_after, Time now) {
   if (status / 100 == 2) {
     window_ = std::min(window_ + 1, most_);
@@ -45,8 +50,7 @@ void Pace::end(int status, Duration retry_after, Time now) {
   }
   const bool overloaded = status == 429 || status == 502 || status == 504 || retry_after > Duration::zero();
   if (overloaded) window_ = std::max(window_ / 2, 1);
-  if (status == 429) paused_until_ = std::max(paused_until_, now + std::min(retry_after, longest_pause));
-  next_start_ = std::max(next_start_, paused_until_);
+  if (status == 429) pause(now + std::min(retry_after, longest_pause));
   failures_in_a_row_ = std::min(failures_in_a_row_ + 1, failures_before_spacing);
   if (failures_in_a_row_ < failures_before_spacing) return;
   const bool down = overloaded || status == 0 || status == 503;

@@ -27,6 +27,7 @@ class Pace {
   Time next_start() const { return next_start_; }
 
   void start(Time now);
+  void pause(Time until);
   void end(int status, Duration retry_after, Time now);
 
  private:

@@ -120,6 +120,10 @@ Result<> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std
   const auto claimed = read_claim(scheme, headers);
   if (claimed.signatures.empty())
     return Error{concat("The header ", scheme.header, " is missing, or holds no signature.")};
+  if (const auto other = scheme.provider == Provider::standard ? headers("svix-id") : "";
+      !other.empty() && other != claimed.id) {
+    return Error{"The headers webhook-id and svix-id differ."};
+  }
   if (signing_key(scheme, claimed, body) == nullptr)
     return Error{"The signature does not match any of this route's secrets."};
   if (!claimed.time) return {};

@@ -239,3 +239,19 @@ test("while the ledger is down the provider gets 503, and its next try is delive
   await until(async () => (await post(gateway, "stripe", "e1")).status === 200);
   await arrival(api, "e1");
 });
+
+test("a second id beside the signed one is refused, and uses up neither", async (t) => {
+  const secret = "whsec_a2V5";
+  const { gateway } = await startPair(
+    t,
+    `route = [{ match = "/h", webhook = { provider = "standard", secrets = ["${secret}"] } }]`,
+  );
+  const now = new Date();
+  const signature = new Webhook(secret).sign("real", now, "{}");
+  const signed = { "webhook-id": "real", "webhook-timestamp": Math.floor(now / 1000), "webhook-signature": signature };
+  const post = (more) => gateway.send("/h", { method: "POST", body: "{}", headers: { ...signed, ...more } });
+  for (const more of [{ "svix-id": "other" }, { "webhook-id": ["real", "other"] }])
+    assert.equal((await post(more)).status, 401);
+  const { status, replayed } = await post();
+  assert.deepEqual([status, replayed], [200, false]);
+});

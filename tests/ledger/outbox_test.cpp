@@ -55,6 +55,7 @@ TEST_P(Outbox, OnlyWhatIsCommittedGoesOutAndAnIdAddsOneMessage) {
 TEST_P(Outbox, ALeaseLapsesUnlessRenewedAndThenOnlyADeliveryCounts) {
   put("a");
   EXPECT_EQ(turn(), "a");
+  EXPECT_EQ(outbox().discard("d", std::array{record("a").number}), 0);
   advance(9s);
   EXPECT_EQ(turn({on("a", Kind::renew, 10s)}), "");
   advance(9s);

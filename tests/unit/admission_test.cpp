@@ -1,8 +1,7 @@
 #include <atomic>
 #include <optional>
 
-#include "semel/limiter.hpp"
-#include "support.hpp"
+#include "counters.hpp"
 
 namespace semel {
 namespace {
@@ -12,15 +11,15 @@ class Admissions : public testing::Test {
   using Status = Admission::Status;
 
   ManualClock clock;
-  Limiter user{Limit::sliding(2, 10s), {.clock = &clock}};
-  Limiter team{Limit::sliding(5, 10s), {.clock = &clock}};
-  Limiter slots{Limit::concurrent(1), {.clock = &clock}};
+  Limiter user{Limit::sliding(2, 10s), on_store(&clock)};
+  Limiter team{Limit::sliding(5, 10s), on_store(&clock)};
+  Limiter slots{Limit::concurrent(1), on_store(&clock)};
 };
 
 TEST_F(Admissions, ARefusalChargesNothingAndNamesItsLimit) {
   EXPECT_TRUE(user.acquire("a", 2));
   Admission admission{{team, "t"}, {user, "a"}, {slots, "t"}};
-  EXPECT_EQ(admission.poll(), Status::refused);
+  EXPECT_EQ(decide(admission), Status::refused);
   EXPECT_TRUE(admission.decision(0));
   EXPECT_FALSE(admission.decision(1));
   EXPECT_EQ(team.remaining("t"), 5);
@@ -36,17 +35,18 @@ TEST_F(Admissions, WaitersHoldNothingAndAreServedInOrder) {
   EXPECT_TRUE(user.acquire("a"));
   Admission large{{user, "a", 2, 1min}, {team, "t"}};
   Admission small{{user, "a", 1, 1min}};
-  EXPECT_EQ(large.poll(), Status::waiting);
-  EXPECT_EQ(large.poll_after(), 10s);
-  EXPECT_EQ(small.poll(), Status::waiting);
+  EXPECT_EQ(decide(large), Status::waiting);
+  EXPECT_EQ(large.decision(0).retry_after, 10s);
+  EXPECT_LE(large.poll_after(), 10s);
+  EXPECT_EQ(decide(small), Status::waiting);
   EXPECT_FALSE(user.acquire("a"));
   EXPECT_EQ(team.remaining("t"), 5);
 
   clock.advance(10s);
-  EXPECT_EQ(small.poll(), Status::waiting);
-  EXPECT_EQ(large.poll(), Status::admitted);
+  EXPECT_EQ(decide(small), Status::waiting);
+  EXPECT_EQ(decide(large), Status::admitted);
   clock.advance(10s);
-  EXPECT_EQ(small.poll(), Status::admitted);
+  EXPECT_EQ(decide(small), Status::admitted);
 }
 
 TEST_F(Admissions, AFreedSlotWakesTheFirstWaiterAndALateOneGivesUp) {
@@ -54,24 +54,27 @@ TEST_F(Admissions, AFreedSlotWakesTheFirstWaiterAndALateOneGivesUp) {
   EXPECT_TRUE(holder->wait());
   Admission first{{slots, "t", 1, 5s}};
   Admission second{{slots, "t", 1, 5s}};
-  bool woken = false;
+  std::atomic<bool> woken = false;
   first.on_turn([&] { woken = true; });
-  EXPECT_EQ(first.poll(), Status::waiting);
-  EXPECT_EQ(second.poll(), Status::waiting);
+  EXPECT_EQ(decide(first), Status::waiting);
+  EXPECT_EQ(decide(second), Status::waiting);
   holder.reset();
   EXPECT_TRUE(woken);
-  EXPECT_EQ(first.poll(), Status::admitted);
+  EXPECT_EQ(decide(first), Status::admitted);
   clock.advance(5s);
-  EXPECT_EQ(second.poll(), Status::refused);
+  EXPECT_EQ(decide(second), Status::refused);
 }
 
 TEST_F(Admissions, ThreadsThatNameLimitsInOppositeOrdersAllGetThrough) {
-  Limiter other(Limit::concurrent(1), {.clock = &clock});
-  int unguarded = 0;
+  Limiter other(Limit::concurrent(1), on_store(&clock));
+  std::atomic<int> inside = 0;
+  std::atomic<int> unguarded = 0;
   on_threads(4, [&](int thread) {
     for (int i = 0; i < 500; ++i) {
       Admission admission{{thread % 2 == 0 ? slots : other, "t", 1, 1h}, {thread % 2 == 0 ? other : slots, "t", 1, 1h}};
-      if (admission.wait()) ++unguarded;
+      if (!admission.wait()) continue;
+      if (++inside == 1) ++unguarded;
+      --inside;
     }
   });
   EXPECT_EQ(unguarded, 2'000);

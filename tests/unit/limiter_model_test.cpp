@@ -2,9 +2,8 @@
 
 #include <array>
 
+#include "counters.hpp"
 #include "rules/algorithms.hpp"
-#include "semel/limiter.hpp"
-#include "support.hpp"
 
 namespace semel {
 namespace {
@@ -50,7 +49,7 @@ class NaiveCounter {
 void hold_to_model(Algorithm algorithm) {
   const Limit limit{algorithm, pick(1, 40), Duration{pick(1'000, 9'000)},
                     algorithm == Algorithm::gcra ? pick(0, 9) : 0};
-  Limiter limiter(limit);
+  Limiter limiter(limit, on_store());
   std::array models{NaiveCounter(limit), NaiveCounter(limit)};
   Time now{1h};
   for (int step = 0; step < 100; ++step) {

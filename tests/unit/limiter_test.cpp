@@ -1,14 +1,12 @@
-#include "semel/limiter.hpp"
-
 #include <atomic>
 
-#include "support.hpp"
+#include "counters.hpp"
 
 namespace semel {
 namespace {
 
 TEST(Limiter, ThreeAMinute) {
-  Limiter limiter(Limit::sliding(3, 60s));
+  Limiter limiter(Limit::sliding(3, 60s), on_store());
   for (const auto at : {0s, 10s, 20s}) EXPECT_TRUE(limiter.acquire("a", Time{at}));
   const auto refusal = limiter.acquire("a", Time{30s});
   EXPECT_EQ(refusal.verdict, Verdict::refused);
@@ -18,7 +16,7 @@ TEST(Limiter, ThreeAMinute) {
 }
 
 TEST(Limiter, RemainingChargesNothing) {
-  Limiter limiter(Limit::sliding(3, 60s));
+  Limiter limiter(Limit::sliding(3, 60s), on_store());
   for (const auto at : {0s, 10s}) EXPECT_TRUE(limiter.acquire("a", Time{at}));
   EXPECT_EQ(limiter.remaining("a", Time{20s}), 1);
   EXPECT_EQ(limiter.remaining("a", Time{61s}), 2);
@@ -26,7 +24,7 @@ TEST(Limiter, RemainingChargesNothing) {
 }
 
 TEST(Limiter, AnAdmissionStopsCountingAtExactlyTheWindow) {
-  Limiter limiter(Limit::sliding(1, 10s));
+  Limiter limiter(Limit::sliding(1, 10s), on_store());
   EXPECT_TRUE(limiter.acquire("a", Time{0s}));
   EXPECT_FALSE(limiter.acquire("a", Time{5s}));
   EXPECT_FALSE(limiter.acquire("a", Time{10s - 1us}));
@@ -36,14 +34,14 @@ TEST(Limiter, AnAdmissionStopsCountingAtExactlyTheWindow) {
 TEST(Limiter, WrongNumbersThrow) {
   EXPECT_THROW(Limiter(Limit::sliding(-1, 1s)), std::invalid_argument);
   EXPECT_THROW(Limiter(Limit::gcra(1, 0s)), std::invalid_argument);
-  Limiter limiter(Limit::fixed(1, 1s));
+  Limiter limiter(Limit::fixed(1, 1s), on_store());
   EXPECT_THROW((void)limiter.acquire("a", -1), std::invalid_argument);
   EXPECT_EQ(limiter.acquire("a", INT64_MAX).verdict, Verdict::never_fits);
 }
 
 TEST(Limiter, ALeaseIsRenewedReleasedOrExpires) {
   ManualClock clock;
-  Limiter limiter(Limit::concurrent(1, 10s), {.clock = &clock});
+  Limiter limiter(Limit::concurrent(1, 10s), on_store(&clock));
   auto lease = limiter.acquire("a").lease;
   clock.advance(9s);
   EXPECT_TRUE(limiter.renew("a", lease));
@@ -64,7 +62,7 @@ INSTANTIATE_TEST_SUITE_P(Limiter, EachAlgorithm,
 
 TEST_P(EachAlgorithm, AClockSetBackLocksNobodyOutAndGivesNoQuota) {
   ManualClock clock(Time{100h});
-  Limiter limiter({GetParam(), 1, 60s}, {.clock = &clock});
+  Limiter limiter({GetParam(), 1, 60s}, on_store(&clock));
   EXPECT_TRUE(limiter.acquire("a"));
   clock.set(Time{1h});
   EXPECT_EQ(limiter.acquire("a").retry_after, 60s);
@@ -74,7 +72,7 @@ TEST_P(EachAlgorithm, AClockSetBackLocksNobodyOutAndGivesNoQuota) {
 
 TEST_P(EachAlgorithm, ANewRateKeepsWhatWasUsed) {
   const ManualClock clock;
-  Limiter limiter({GetParam(), 3, 60s}, {.clock = &clock});
+  Limiter limiter({GetParam(), 3, 60s}, on_store(&clock));
   EXPECT_TRUE(limiter.acquire("a", 3));
   limiter.set_limit({GetParam(), 7, 1h});
   EXPECT_EQ(limiter.remaining("a"), 4);
@@ -92,10 +90,10 @@ TEST_P(EachAlgorithm, AFloodOfKeysRefillsNobodyAndSharesOneCounter) {
 
 TEST_P(EachAlgorithm, ThreadsTogetherGetExactlyTheQuota) {
   const ManualClock clock;
-  Limiter limiter({GetParam(), 100, 60s}, {.clock = &clock});
+  Limiter limiter({GetParam(), 100, 60s}, on_store(&clock));
   std::atomic<int> admitted = 0;
   on_threads(4, [&](int /*thread*/) {
-    for (int i = 0; i < 5'000; ++i) admitted += limiter.acquire(std::to_string(i % 50)) ? 1 : 0;
+    for (int i = 0; i < 1'500; ++i) admitted += limiter.acquire(std::to_string(i % 50)) ? 1 : 0;
   });
   EXPECT_EQ(admitted, 50 * 100);
 }

@@ -119,6 +119,26 @@ class MemoryTable final : public Table {
     return charge(slice, entry->second, cost, now);
   }
 
+  void adjust(Counter counter, std::int64_t amount, bool lowers, Time now) override {
+    auto& slice = slice_of(counter);
+    const std::lock_guard lock(slice);
+    const auto resolved = resolve(counter, now);
+    const auto known = slice.states.find(resolved.tag);
+    auto& state = known == slice.states.end() ? slice.overflow : known->second;
+    now = std::max(now, state.last);
+    const auto used = slice.rule.used(state, now);
+    auto most = rules::max_overdraft;
+    if constexpr (std::is_same_v<Rule, rules::Gcra>) {
+      most = slice.rule.most_used();
+      if (!lowers && amount < 0 && known != slice.states.end()) {
+        slice.rule.refund(state, std::min(-amount, used), now);
+        slice.wake_first(counter.tag);
+      }
+    }
+    const auto more = std::min(lowers ? slice.capacity - amount - used : amount, most - used);
+    if (more > 0) (void)charge(resolved, more, now);
+  }
+
   void release(Counter counter, Lease lease) override {
     if constexpr (has_leases) {
       auto& slice = slice_of(counter);

@@ -52,7 +52,9 @@ class SqliteOutbox final : public OutboxReader<SqliteOutbox> {
   }
 
   std::int64_t discard(const std::string& /*destination*/, std::span<const std::int64_t> numbers) override {
-    return count_changed(numbers, [&](std::int64_t number) { return end(number, std::nullopt, now()); });
+    auto& held = db_["SELECT 1 FROM semel_outbox_queue WHERE number = ?2 AND holder NOT NULL AND due_at > ?1"];
+    return count_changed(
+        numbers, [&](std::int64_t number) { return !held.integer(now(), number) && end(number, std::nullopt, now()); });
   }
 
   void select(std::string_view sql, const auto& each, const auto&... values) {

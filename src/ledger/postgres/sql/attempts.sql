@@ -79,3 +79,7 @@ $$;
 CREATE OR REPLACE FUNCTION semel.commit_attempt(
   attempt text, status integer, body jsonb, headers jsonb DEFAULT NULL, no_effect boolean DEFAULT false)
 RETURNS void LANGUAGE sql AS 'SELECT semel.commit_attempt(attempt, status, body::text, headers, no_effect)';
+
+CREATE OR REPLACE FUNCTION semel.commit_attempt(
+  attempt text, status integer, body json, headers jsonb DEFAULT NULL, no_effect boolean DEFAULT false)
+RETURNS void LANGUAGE sql AS 'SELECT semel.commit_attempt(attempt, status, body::text, headers, no_effect)';

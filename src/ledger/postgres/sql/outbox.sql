@@ -58,6 +58,11 @@ CREATE OR REPLACE FUNCTION semel.outbox_put(
   deliver_at timestamptz DEFAULT NULL)
 RETURNS text LANGUAGE sql AS 'SELECT semel.outbox_put(destination, payload::text, ordering_key, id, deliver_at)';
 
+CREATE OR REPLACE FUNCTION semel.outbox_put(
+  destination text, payload json, ordering_key text DEFAULT NULL, id text DEFAULT NULL,
+  deliver_at timestamptz DEFAULT NULL)
+RETURNS text LANGUAGE sql AS 'SELECT semel.outbox_put(destination, payload::text, ordering_key, id, deliver_at)';
+
 -- The gateway's webhooks. Gives the place of each event that is new.
 CREATE OR REPLACE FUNCTION semel.accept_events(
   digests uuid[], ids text[], destinations text[], heads bytea[], payloads bytea[], retention interval)

@@ -129,7 +129,7 @@ BEGIN
                FROM unnest(places, earliests) p(place, earliest);
 END $$;
 
--- A message that is being sent is left alone.
+-- These two leave a message alone while a relay holds it.
 CREATE OR REPLACE FUNCTION semel.retry_messages(place text, numbers bigint[]) RETURNS bigint LANGUAGE sql AS $$
   SELECT semel.lock_destination(place);
   WITH changed AS (
@@ -143,5 +143,6 @@ $$;
 CREATE OR REPLACE FUNCTION semel.discard_messages(place text, numbers bigint[]) RETURNS bigint
 LANGUAGE sql SET enable_seqscan = off SET enable_sort = off AS $$
   SELECT semel.lock_destination(place);
-  SELECT semel.end_messages(numbers, NULL, semel.clock())
+  SELECT semel.end_messages(ARRAY(SELECT number FROM semel.outbox_queue WHERE number = ANY (numbers)
+                                    AND (holder IS NULL OR due_at IS NULL OR due_at <= semel.clock())), NULL, semel.clock())
 $$;

@@ -1,4 +1,4 @@
-#include "http/tls.hpp"
+#include "base/tls.hpp"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -10,7 +10,7 @@
 #include "base/address.hpp"
 #include "base/text.hpp"
 
-namespace semel::http {
+namespace semel {
 namespace {
 
 Error openssl_error(std::string_view what, std::string_view path) {
@@ -72,4 +72,4 @@ ssl_st* TlsContext::new_session(const std::string& server_name) const {
   return session.release();
 }
 
-}  // namespace semel::http
+}  // namespace semel

@@ -8,7 +8,7 @@
 struct ssl_ctx_st;
 struct ssl_st;
 
-namespace semel::http {
+namespace semel {
 
 /// Certificates and TLS settings, shared by any number of threads. TLS 1.2 is the oldest version spoken.
 class TlsContext {
@@ -27,4 +27,4 @@ class TlsContext {
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-}  // namespace semel::http
+}  // namespace semel

@@ -1,0 +1,296 @@
+-- The twin of rules/algorithms.hpp, for a batch of demands. Times are microseconds, which a double holds exactly.
+--
+-- KEYS     a counter for each demand
+-- ARGV[1]  the time, or nothing for the server's own
+-- ARGV[2]  each limit: algorithm, capacity, window, and gcra's unit and drain
+-- ARGV[3]  each demand: op, whether it ends its all-or-nothing group, limit, amount, and a charge's stamp and serial
+-- It gives, for each demand: verdict, whether it was charged, remaining, retry_after, reset_after and stamp, and then
+-- the time.
+local call, pack, unpack = redis.call, struct.pack, struct.unpack
+local ceil, floor, format, sub = math.ceil, math.floor, string.format, string.sub
+local TAKE, PEEK, UNDO, RENEW, ADJUST = 0, 2, 3, 4, 5
+
+local clock, spare_ms = tonumber(ARGV[1]), 3600000
+local own_clock = not clock
+if own_clock then
+  local time = call('TIME')
+  clock, spare_ms = time[1] * 1000000 + time[2], 1000
+end
+
+local function lifetime(micros) return format('%.0f', ceil(micros / 1000) + spare_ms) end
+
+-- A counter's time never runs backwards. If the server's was set back, the counter goes on from where it was.
+local function start(limit, key, last, skew)
+  local s = { limit = limit, key = key, now = clock + skew, skew = skew, used = 0, changed = false, a = 0, b = 0 }
+  if s.now < last then
+    if own_clock then s.skew, s.changed = last - clock, true end
+    s.now = last
+  end
+  return s
+end
+
+-- Each algorithm loads a state with "used", and has falls_to, charge, undo and save.
+
+local fixed = {}
+function fixed.load(limit, key)
+  local stored = call('GET', key)
+  if not stored then return start(limit, key, clock, 0) end
+  local last, skew, count = unpack('<ddd', stored)
+  local s = start(limit, key, last, skew)
+  if last >= s.now - s.now % limit.window then s.used = count end
+  return s
+end
+function fixed.falls_to(s) return s.now - s.now % s.limit.window + s.limit.window end
+function fixed.charge() end
+function fixed.undo(s, cost, stamp)
+  if stamp >= s.now - s.now % s.limit.window then s.used, s.changed = math.max(0, s.used - cost), true end
+end
+function fixed.save(s) call('SET', s.key, pack('<ddd', s.now, s.skew, s.used), 'PX', s.limit.lifetime) end
+
+-- The debt is in "a".
+local gcra = {}
+function gcra.load(limit, key)
+  local stored = call('GET', key)
+  if not stored then return start(limit, key, clock, 0) end
+  local last, skew, debt, unit, drain = unpack('<ddddd', stored)
+  local s = start(limit, key, last, skew)
+  debt = math.max(0, debt - (s.now - last) * drain)
+  if unit ~= limit.unit or drain ~= limit.drain then
+    debt, s.changed = math.min(ceil(debt / unit), limit.capacity) * limit.unit, true
+  end
+  s.a, s.used = debt, ceil(debt / limit.unit)
+  return s
+end
+function gcra.falls_to(s, level) return s.now + ceil((s.a - level * s.limit.unit) / s.limit.drain) end
+function gcra.charge(s, cost) s.a = s.a + cost * s.limit.unit end
+function gcra.refund(s, debt)
+  s.a = math.max(0, s.a - debt)
+  s.used, s.changed = ceil(s.a / s.limit.unit), true
+end
+-- What may have drained since is not given back, since it could be another's charge by now.
+function gcra.undo(s, cost, stamp, used_then)
+  local limit = s.limit
+  local least_since = math.max(cost, used_then - 1) * limit.unit - (s.now - stamp) * limit.drain
+  gcra.refund(s, math.max(0, math.min(cost * limit.unit, least_since)))
+end
+function gcra.save(s)
+  local limit = s.limit
+  call('SET', s.key, pack('<ddddd', s.now, s.skew, s.a, limit.unit, limit.drain), 'PX', lifetime(s.a / limit.drain))
+end
+
+-- One string: a header, and then a time and the total before it for each admission. A short log is read and written
+-- whole, and a long one in place, so that a decision never costs more than a few commands. "a" is the index of the
+-- first entry that counts, and "b" the number of entries. What this batch charges is one more entry, at the end.
+local sliding = {}
+local HEADER, ENTRY, SHORT, WRAP = 40, 16, 48, 2 ^ 50
+local SHORT_END = tostring(HEADER + SHORT * ENTRY - 1)
+
+local function entry(s, i)
+  if i >= s.b then return s.now, s.total end
+  local offset = HEADER + i * ENTRY
+  if i < SHORT then return unpack('<dd', s.log, offset + 1) end
+  return unpack('<dd', call('GETRANGE', s.key, offset, offset + ENTRY - 1))
+end
+
+-- The first index from "low" that is past "time" and from which at most "level" is used. It is mostly near.
+local function search(s, low, time, level)
+  local high, step = s.b, 1
+  while low < high do
+    local probe = step and math.min(low + step, high) - 1 or floor((low + high) / 2)
+    local at, before = entry(s, probe)
+    if at > time and (s.total + s.fresh - before) % WRAP <= level then
+      high, step = probe, nil
+    else
+      low, step = probe + 1, step and step * 2
+    end
+  end
+  return low
+end
+
+function sliding.load(limit, key)
+  local log = call('GETRANGE', key, '0', SHORT_END)
+  local last, skew, total, first, count = clock, 0, 0, 0, 0
+  if log ~= '' then last, skew, total, first, count = unpack('<ddddd', log) end
+  local s = start(limit, key, last, skew)
+  s.log, s.total, s.fresh, s.b = log, total, 0, count
+  local at, before = entry(s, first)
+  if at <= s.now - limit.window then
+    first = search(s, first + 1, s.now - limit.window, WRAP)
+    at, before = entry(s, first)
+  end
+  s.a, s.oldest, s.used = first, at, (total - before) % WRAP
+  return s
+end
+function sliding.falls_to(s, level)
+  if s.used == level + 1 then return s.oldest + s.limit.window end
+  if s.fresh > level then return s.now + s.limit.window end
+  return entry(s, search(s, s.a, -WRAP * 4, level) - 1) + s.limit.window
+end
+function sliding.charge(s, cost) s.fresh = s.fresh + cost end
+function sliding.save(s)
+  local first, count, added = s.a, s.b, ''
+  if s.fresh > 0 then count, added = count + 1, pack('<dd', s.now, s.total) end
+  local total = (s.total + s.fresh) % WRAP
+  if s.b <= SHORT or first > count - first then
+    local from = HEADER + first * ENTRY
+    local kept = s.b <= SHORT and sub(s.log, from + 1, HEADER + s.b * ENTRY)
+      or call('GETRANGE', s.key, from, HEADER + s.b * ENTRY - 1)
+    call('SET', s.key, pack('<ddddd', s.now, s.skew, total, 0, count - first) .. kept .. added, 'PX', s.limit.lifetime)
+  else
+    call('SETRANGE', s.key, HEADER + s.b * ENTRY, added)
+    call('SETRANGE', s.key, '0', pack('<ddddd', s.now, s.skew, total, first, count))
+    call('PEXPIRE', s.key, s.limit.lifetime)
+  end
+end
+-- It rewrites the entries from the charge's on, which are few. The caller has saved the state, and loads it again.
+function sliding.undo(s, cost, stamp)
+  local from = s.b
+  while from > s.a and entry(s, from - 1) >= stamp do from = from - 1 end
+  local rest, count, taken = {}, from, 0
+  for i = from, s.b - 1 do
+    local at, before = entry(s, i)
+    local size = (select(2, entry(s, i + 1)) - before) % WRAP
+    local part = at == stamp and math.min(size, cost - taken) or 0
+    if size > part then rest[#rest + 1], count = pack('<dd', at, (before - taken) % WRAP), count + 1 end
+    taken = taken + part
+  end
+  if taken == 0 then return end
+  call('SETRANGE', s.key, HEADER + from * ENTRY, table.concat(rest))
+  call('SETRANGE', s.key, '0', pack('<ddddd', s.now, s.skew, (s.total - taken) % WRAP, s.a, count))
+end
+
+-- A sorted set of leases by their time. The member "used" has the sum of their slots, as a score below all times.
+local concurrent = {}
+local function slots_of(member) return (select(2, unpack('<dd', member))) end
+
+function concurrent.load(limit, key)
+  local s = start(limit, key, clock, 0)
+  s.used = -(call('ZSCORE', key, 'used') or -1) - 1
+  local cutoff = format('%.0f', s.now - limit.window)
+  if s.used > 0 and s.now >= limit.window then
+    for _, member in ipairs(call('ZRANGEBYSCORE', key, '0', cutoff)) do
+      s.used, s.changed = s.used - slots_of(member), true
+    end
+    if s.changed then call('ZREMRANGEBYSCORE', key, '0', cutoff) end
+  end
+  return s
+end
+function concurrent.falls_to(s, level)
+  local leases = call('ZRANGEBYSCORE', s.key, '0', '+inf', 'WITHSCORES', 'LIMIT', '0', s.used - level)
+  local held = s.used
+  for i = 1, #leases, 2 do
+    held = held - slots_of(leases[i])
+    if held <= level then return leases[i + 1] + s.limit.window end
+  end
+  return s.now
+end
+function concurrent.charge(s, cost, serial) call('ZADD', s.key, s.now, pack('<dd', serial, cost)) end
+function concurrent.undo(s, cost, _, serial)
+  if call('ZREM', s.key, pack('<dd', serial, cost)) == 0 then return false end
+  s.used, s.changed = s.used - cost, true
+  return true
+end
+function concurrent.save(s)
+  if s.used == 0 then return call('DEL', s.key) end
+  call('ZADD', s.key, -s.used - 1, 'used')
+  call('PEXPIRE', s.key, s.limit.lifetime)
+end
+
+local rules = { [0] = sliding, fixed, gcra, concurrent }
+local limits = {}
+for offset = 1, #ARGV[2], 33 do
+  local algorithm, capacity, window, unit, drain = unpack('<Bdddd', ARGV[2], offset)
+  limits[#limits + 1] = { rule = rules[algorithm], capacity = capacity, window = window, unit = unit, drain = drain,
+                          lifetime = lifetime(window) }
+end
+
+local states, loaded = {}, {}
+
+local function save(s)
+  if s.changed then s.limit.rule.save(s) end
+  s.changed = false
+end
+
+local function state_of(limit, key)
+  local s = states[key]
+  if s and s.limit == limit then return s end
+  if s then save(s) end
+  s = limit.rule.load(limit, key)
+  states[key], loaded[#loaded + 1] = s, s
+  return s
+end
+
+local function charge(s, cost, serial)
+  s.limit.rule.charge(s, cost, serial)
+  s.used, s.changed = s.used + cost, true
+end
+
+-- "ahead" is what the group's earlier demands ask of the same counter.
+local function answer(s, cost, ahead, charged)
+  local limit, used = s.limit, s.used
+  local capacity, verdict, retry, reset = limit.capacity, 0, 0, 0
+  local remaining = used < capacity and capacity - used or 0
+  if used > 0 and capacity > 0 then reset = limit.rule.falls_to(s, (used < capacity and used or capacity) - 1) - s.now end
+  local lag = own_clock and 0 or s.now - clock
+  cost = cost + ahead
+  if cost > capacity then
+    verdict = 2
+  elseif cost > remaining then
+    verdict, retry = 1, (cost == remaining + 1 and reset or limit.rule.falls_to(s, capacity - cost) - s.now) + lag
+  end
+  return pack('<BBdddd', verdict, charged, remaining, retry, used > 0 and capacity > 0 and reset + lag or 0, s.now)
+end
+
+local function correct(s, op, amount, stamp, serial)
+  local limit = s.limit
+  if op == UNDO and limit.rule == sliding then
+    save(s)
+    sliding.undo(sliding.load(limit, s.key), amount, stamp)
+    states[s.key] = nil
+  elseif op == UNDO then
+    limit.rule.undo(s, amount, stamp, serial)
+  elseif op == RENEW then
+    if not concurrent.undo(s, amount, stamp, serial) then return pack('<BBdddd', 1, 0, 0, 0, 0, s.now) end
+    charge(s, amount, serial)
+  elseif op == ADJUST and amount < 0 then
+    gcra.refund(s, math.min(-amount, s.used) * limit.unit)
+  else
+    local most = limit.rule == gcra and math.max(limit.capacity, floor(2 ^ 52 / limit.unit)) or 2 ^ 48
+    local more = math.min(op == ADJUST and amount or limit.capacity - amount - s.used, most - s.used)
+    if more > 0 then charge(s, more) end
+  end
+  return pack('<BBdddd', 0, 0, 0, 0, 0, s.now)
+end
+
+local demands, replies = ARGV[3], {}
+local group, costs, aheads, serials, takes, first, blocked = {}, {}, {}, {}, {}, 1, false
+for i = 1, #KEYS do
+  local op, ends_group, limit, amount, stamp, serial = unpack('<BBHddd', demands, i * 28 - 27)
+  local s = state_of(limits[limit], KEYS[i])
+  if op > PEEK then
+    replies[i], first = correct(s, op, amount, stamp, serial), i + 1
+  else
+    local ahead = 0
+    for j = first, i - 1 do
+      if group[j] == s and takes[j] then ahead = ahead + costs[j] end
+    end
+    local fits = amount + ahead <= s.limit.capacity - s.used or amount + ahead == 0
+    group[i], costs[i], aheads[i], serials[i], takes[i] = s, amount, ahead, serial, fits
+    blocked = blocked or op == PEEK or (op == TAKE and not fits)
+    if ends_group == 1 then
+      for j = first, i do
+        if blocked or not takes[j] then replies[j] = answer(group[j], costs[j], aheads[j], 0) end
+      end
+      for j = first, blocked and 0 or i do
+        if takes[j] then
+          if costs[j] > 0 then charge(group[j], costs[j], serials[j]) end
+          replies[j] = answer(group[j], 0, 0, costs[j] > 0 and 1 or 0)
+        end
+      end
+      first, blocked = i + 1, false
+    end
+  end
+end
+for i = 1, #loaded do save(loaded[i]) end
+replies[#replies + 1] = pack('<d', clock)
+return table.concat(replies)

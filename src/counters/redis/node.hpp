@@ -1,0 +1,71 @@
+#pragma once
+
+#include <condition_variable>
+#include <thread>
+
+#include "counters/redis/script.hpp"
+
+namespace semel::counters::redis {
+
+/// One server and the thread that talks to it. Whatever arrives during one round trip goes in the next.
+class Node {
+ public:
+  static constexpr std::size_t max_queued = 65'536;
+
+  /// Called on the node's thread, with no lock held.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    /// The inquiry's current demands have their decisions, or it has failed.
+    virtual void advance(std::shared_ptr<Inquiry> inquiry) = 0;
+    /// A cluster has sent it elsewhere: for good if `moved`.
+    virtual void redirect(std::shared_ptr<Inquiry> inquiry, const HostPort& server, bool moved) = 0;
+    virtual void report(const Node& node, const std::string& failure) = 0;
+  };
+
+  Node(HostPort server, const Place& place, Owner& owner);
+
+  const HostPort& server() const { return server_; }
+  bool is_up() const { return up_; }
+
+  /// Leaves the inquiry with the caller if the server is down or too far behind.
+  bool offer(std::shared_ptr<Inquiry>& inquiry, bool asking = false);
+  /// Takes no more, and waits until all that is queued has been dealt with.
+  void stop();
+
+ private:
+  struct Queued {
+    std::shared_ptr<Inquiry> inquiry;
+    bool asking = false;
+    /// It goes in a call of its own.
+    bool alone = false;
+  };
+  /// Outlives the node in a wake-up that was put off.
+  struct Inbox {
+    std::mutex mutex;
+    std::condition_variable arrived;
+    std::vector<Queued> queue;
+    bool asleep = false;
+    bool stopping = false;
+  };
+
+  void run();
+  void serve(std::vector<Queued>& batch, std::vector<Queued>& again);
+  void handle(ScriptCall& call, const redisReply& reply, bool asking, std::vector<Queued>& again);
+  void fail(std::shared_ptr<Inquiry> inquiry);
+  void revive();
+
+  HostPort server_;
+  const Place& place_;
+  Owner& owner_;
+  std::optional<Link> link_;
+  bool knows_script_ = false;
+  std::atomic<bool> up_{true};
+  std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  std::jthread thread_;
+};
+
+/// A write to a closed TLS connection would otherwise end a program that has not ignored the signal.
+void block_broken_pipe_signal();
+
+}  // namespace semel::counters::redis

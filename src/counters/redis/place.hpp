@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/address.hpp"
+#include "base/tls.hpp"
+#include "semel/redis.hpp"
+
+namespace semel::counters::redis {
+
+struct Login {
+  std::string user;
+  std::string password;
+  std::string database;
+};
+
+/// What a URL and the options say.
+struct Place {
+  enum class Kind : std::uint8_t { single, sentinel, cluster };
+
+  /// The error never repeats the text, which can hold a password.
+  static Result<Place> parse(std::string_view url, const RedisOptions& options);
+
+  Kind kind = Kind::single;
+  std::vector<HostPort> seeds;
+  Login login;
+  Login sentinel_login;
+  /// The name under which the sentinels know the primary.
+  std::string service;
+  std::optional<TlsContext> tls;
+  RedisOptions options;
+};
+
+inline constexpr std::size_t slot_count = 16'384;
+
+/// Of a key whose first braces hold its tag.
+std::size_t slot_of(std::string_view key);
+
+}  // namespace semel::counters::redis

@@ -1,0 +1,239 @@
+#include <future>
+#include <map>
+#include <shared_mutex>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "counters/redis/node.hpp"
+#include "counters/redis/topology.hpp"
+
+namespace semel::counters::redis {
+namespace {
+
+constexpr Duration discovery_interval = std::chrono::seconds{1};
+constexpr Duration upkeep_interval = std::chrono::milliseconds{100};
+
+bool is_renewed_here(const Demand& demand) {
+  return demand.limit.algorithm == Algorithm::concurrent && demand.limit.window == Limit::max_window;
+}
+
+class RedisStore final : public CounterStore, Node::Owner {
+ public:
+  explicit RedisStore(Place place) : place_(std::move(place)), topology_(place_) {}
+
+  ~RedisStore() override {
+    upkeep_ = {};
+    closing_ = true;
+    // No node is added from here on, but one may still hand work to another.
+    for (const auto& node : all_nodes()) node->stop();
+  }
+
+  RedisStore(const RedisStore&) = delete;
+  RedisStore& operator=(const RedisStore&) = delete;
+
+  Result<> start() {
+    // On another thread, since it has to block a signal.
+    auto found = std::async(std::launch::async, [&] { return block_broken_pipe_signal(), discover(); }).get();
+    if (!found) return found;
+    // Two slots show up a cluster behind a plain URL, and a write shows up a replica or a missing right.
+    auto probe = std::make_shared<Inquiry>();
+    for (const auto* tag : {"{a}", "{b}"})
+      probe->demands.push_back({.limit = Limit::fixed(Limit::max_quota, std::chrono::seconds{1}),
+                                .key = concat(key_prefix(), tag),
+                                .amount = 1});
+    auto answered = std::make_shared<std::promise<void>>();
+    probe->done = [answered](Inquiry& /*inquiry*/) { answered->set_value(); };
+    submit(probe);
+    answered->get_future().wait();
+    const std::lock_guard lock(mutex_);
+    if (probe->failed) return Error{last_failure_.empty() ? "it did not answer in time" : last_failure_};
+    started_ = true;
+    upkeep_ = std::jthread([this](const std::stop_token& stop) { keep_up(stop); });
+    return {};
+  }
+
+  const std::string& key_prefix() const override { return place_.options.prefix; }
+
+  bool is_up() const override {
+    const std::shared_lock lock(slots_mutex_);
+    return std::ranges::all_of(slots_, [](const auto& node) { return node && node->is_up(); });
+  }
+
+  void submit(std::shared_ptr<Inquiry> inquiry) override {
+    const auto& first = inquiry->demands.front();
+    if (first.op == Demand::Op::undo && is_renewed_here(first)) {
+      const std::lock_guard lock(mutex_);
+      leases_.erase(first.decision.lease.serial);
+    }
+    // From the last, since a route's own limits follow the wider ones and refuse more often.
+    inquiry->next_demand = inquiry->demands.size();
+    route(std::move(inquiry));
+  }
+
+ private:
+  /// Sends the next demands that are in one slot.
+  void route(std::shared_ptr<Inquiry> inquiry) {
+    const auto& demands = inquiry->demands;
+    const auto end = inquiry->next_demand;
+    const bool spread = place_.kind == Place::Kind::cluster;
+    const auto slot = spread ? slot_of(demands[end - 1].key) : 0;
+    auto& begin = inquiry->next_demand;
+    for (--begin; begin > 0 && (!spread || slot_of(demands[begin - 1].key) == slot);) --begin;
+    inquiry->demands_in_call = end - begin;
+    inquiry->deadline = steady_clock().now() + place_.options.timeout * 2;
+    if (const std::shared_lock lock(slots_mutex_); slots_[slot] && slots_[slot]->offer(inquiry)) return;
+    inquiry->failed = true;
+    finish(*inquiry);
+  }
+
+  void advance(std::shared_ptr<Inquiry> inquiry) override {
+    for (const auto& demand : current_demands(*inquiry)) {
+      inquiry->blocked = inquiry->blocked || (demand.op == Demand::Op::take && !demand.decision);
+    }
+    inquiry->next_demand > 0 && !inquiry->failed ? route(std::move(inquiry)) : finish(*inquiry);
+  }
+
+  void finish(Inquiry& inquiry) {
+    if (inquiry.blocked || inquiry.failed) {
+      // Only across slots can a part have been charged. The undo is in its queue before anyone hears of the refusal.
+      give_back(inquiry);
+      for (auto& demand : inquiry.demands) {
+        if (std::exchange(demand.charged, false)) demand.decision.remaining += demand.amount;
+      }
+    }
+    for (const auto& demand : inquiry.demands) {
+      if (!demand.charged || !is_renewed_here(demand) || inquiry.at) continue;
+      const std::lock_guard lock(mutex_);
+      leases_[demand.decision.lease.serial] = {
+          {Demand::Op::renew, demand.limit, demand.key, demand.amount, demand.decision}, steady_clock().now()};
+    }
+    const std::lock_guard lock(inquiry.hand_over);
+    if (std::exchange(inquiry.state, Inquiry::State::answered) == Inquiry::State::abandoned) return give_back(inquiry);
+    if (inquiry.done) inquiry.done(inquiry);
+  }
+
+  void redirect(std::shared_ptr<Inquiry> inquiry, const HostPort& server, bool moved) override {
+    const auto node = node_for(server);
+    if (moved && node) {
+      const std::lock_guard lock(slots_mutex_);
+      slots_[slot_of(current_demands(*inquiry).front().key)] = node;
+      out_of_date_ = true;
+    }
+    if (node && node->offer(inquiry, !moved)) return;
+    inquiry->failed = true;
+    finish(*inquiry);
+  }
+
+  void report(const Node& node, const std::string& failure) override {
+    out_of_date_ = true;
+    const std::lock_guard lock(mutex_);
+    if (!failure.empty()) last_failure_ = concat(node.server().text(), ": ", failure);
+    if (!started_) return;
+    if (failure.empty() && announced_failure_) log::info(concat("counters: ", node.server().text(), " answers again"));
+    announced_failure_ = !failure.empty() && throttle_.due();
+    if (announced_failure_)
+      log::error(concat("counters: ", last_failure_, "; until it is back, limits follow on_store_failure"));
+  }
+
+  std::shared_ptr<Node> node_for(const HostPort& server) {
+    const std::lock_guard lock(mutex_);
+    if (closing_) return nullptr;
+    auto& node = nodes_[server.text()];
+    if (!node) node = std::make_shared<Node>(server, place_, static_cast<Node::Owner&>(*this));
+    return node;
+  }
+
+  std::vector<std::shared_ptr<Node>> all_nodes() {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::shared_ptr<Node>> all;
+    all.reserve(nodes_.size());
+    for (const auto& [name, node] : nodes_) all.push_back(node);
+    return all;
+  }
+
+  Result<> discover() {
+    try {
+      std::vector<std::shared_ptr<Node>> slots(slots_.size());
+      for (const auto& [first, last, server] : topology_.discover()) {
+        const auto node = node_for(server);
+        for (auto slot = first; slot <= std::min(last, slots.size() - 1); ++slot) slots[slot] = node;
+      }
+      for (const auto& node : all_nodes()) {
+        if (node->is_up() || std::ranges::count(slots, node) > 0) continue;
+        node->stop();
+        const std::lock_guard lock(mutex_);
+        nodes_.erase(node->server().text());
+      }
+      const std::lock_guard lock(slots_mutex_);
+      std::ranges::swap_ranges(slots, slots_);
+      return {};
+    } catch (const LinkFailure& failure) {
+      return Error{failure.what()};
+    }
+  }
+
+  void keep_up(const std::stop_token& stop) {
+    block_broken_pipe_signal();
+    // On a thread apart, so that a sentinel that is silent costs no lease.
+    const std::jthread renewer([this](const std::stop_token& ended) {
+      while (pause(ended, std::min(upkeep_interval, place_.options.lease / 6))) renew_leases();
+    });
+    for (Time next; pause(stop, upkeep_interval);) {
+      if (place_.kind == Place::Kind::single ||
+          (steady_clock().now() < next && !out_of_date_.exchange(false) && is_up()))
+        continue;
+      if (const auto found = discover(); !found && throttle_.due()) log::warn("counters: " + found.error().message);
+      next = steady_clock().now() + discovery_interval;
+    }
+  }
+
+  static bool pause(const std::stop_token& stop, Duration time) {
+    std::mutex unshared;
+    std::unique_lock lock(unshared);
+    std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+    return !stop.stop_requested();
+  }
+
+  void renew_leases() {
+    std::vector<std::shared_ptr<Inquiry>> renewals;
+    {
+      const std::lock_guard lock(mutex_);
+      const Time now = steady_clock().now();
+      for (auto& [serial, held] : leases_) {
+        if (now - held.second < place_.options.lease / 3) continue;
+        held.second = now;
+        renewals.emplace_back(std::make_shared<Inquiry>())->demands = {held.first};
+      }
+    }
+    for (auto& renewal : renewals) submit(std::move(renewal));
+  }
+
+  Place place_;
+  Topology topology_;
+  mutable std::shared_mutex slots_mutex_;
+  std::vector<std::shared_ptr<Node>> slots_{place_.kind == Place::Kind::cluster ? slot_count : 1};
+  std::atomic<bool> out_of_date_{false};
+  std::atomic<bool> closing_{false};
+  log::Throttle throttle_;
+
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Node>> nodes_;
+  /// By serial: the renewal, and when it was last made.
+  std::map<std::uint64_t, std::pair<Demand, Time>> leases_;
+  std::string last_failure_;
+  bool started_ = false;
+  bool announced_failure_ = false;
+  std::jthread upkeep_;
+};
+
+}  // namespace
+}  // namespace semel::counters::redis
+
+semel::Result<std::shared_ptr<semel::CounterStore>> semel::connect_redis(std::string_view url,
+                                                                         const RedisOptions& options) {
+  auto place = counters::redis::Place::parse(url, options);
+  const auto store = place ? std::make_shared<counters::redis::RedisStore>(std::move(*place)) : nullptr;
+  const auto started = store ? store->start() : place.error();
+  if (!started) return Error{"the counters' store cannot be used: " + started.error().message};
+  return std::shared_ptr<CounterStore>(store);
+}

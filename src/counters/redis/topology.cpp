@@ -1,0 +1,57 @@
+#include "counters/redis/topology.hpp"
+
+#include "base/text.hpp"
+
+namespace semel::counters::redis {
+
+std::vector<SlotRange> Topology::discover() {
+  if (place_.kind == Place::Kind::single) return {{.server = place_.seeds.front()}};
+  const bool sentinels = place_.kind == Place::Kind::sentinel;
+  std::string failure;
+  for (auto tries = informants_.size(); tries > 0; --tries) {
+    try {
+      if (!link_ || link_->is_closed())
+        link_.emplace(informants_.front(), place_, sentinels ? place_.sentinel_login : place_.login);
+      return sentinels ? ask_sentinel() : ask_cluster();
+    } catch (const LinkFailure& cause) {
+      failure = concat(informants_.front().text(), ": ", cause.what());
+      link_.reset();
+      std::ranges::rotate(informants_, informants_.begin() + 1);
+    }
+  }
+  throw LinkFailure(failure);
+}
+
+std::vector<SlotRange> Topology::ask_sentinel() {
+  const auto reply = link_->call({"SENTINEL", "get-master-addr-by-name", place_.service});
+  const auto parts = items_of(*reply);
+  if (parts.size() != 2) throw LinkFailure("this sentinel knows no primary of that name");
+  return {{.server = {std::string(text_of(*parts[0])),
+                      static_cast<std::uint16_t>(to_integer(text_of(*parts[1])).value_or(0))}}};
+}
+
+std::vector<SlotRange> Topology::ask_cluster() {
+  const auto reply = link_->call({"CLUSTER", "SLOTS"});
+  std::vector<SlotRange> ranges;
+  // The servers that it names can tell next time, so that the URL's may all be replaced.
+  std::vector<HostPort> informants{informants_.front()};
+  const auto know = [&](const HostPort& server) {
+    if (std::ranges::count(informants, server) == 0) informants.push_back(server);
+  };
+  for (const auto* item : items_of(*reply)) {
+    const auto parts = items_of(*item);
+    if (parts.size() < 3 || parts[2]->elements < 2) continue;
+    const auto host = text_of(*parts[2]->element[0]);
+    ranges.push_back({static_cast<std::size_t>(parts[0]->integer) % slot_count,
+                      static_cast<std::size_t>(parts[1]->integer) % slot_count,
+                      {host.empty() ? informants_.front().host : std::string(host),
+                       static_cast<std::uint16_t>(parts[2]->element[1]->integer)}});
+    know(ranges.back().server);
+  }
+  if (ranges.empty()) throw LinkFailure("the cluster has no slots assigned");
+  std::ranges::for_each(place_.seeds, know);
+  informants_ = std::move(informants);
+  return ranges;
+}
+
+}  // namespace semel::counters::redis

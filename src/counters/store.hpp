@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "semel/limiter.hpp"
+
+namespace semel {
+namespace counters {
+
+/// What is asked of one counter in a shared store.
+struct Demand {
+  /// The store's script has these numbers.
+  enum class Op : std::uint8_t { take = 0, shadow = 1, peek = 2, undo = 3, renew = 4, adjust = 5, lower = 6 };
+
+  Op op = Op::take;
+  Limit limit;
+  std::string key;
+  std::int64_t amount = 0;
+  /// The answer. Its lease also tells an undo or a renewal which charge is meant, whatever the algorithm.
+  Decision decision;
+  bool charged = false;
+};
+
+/// Demands that are charged all or nothing.
+struct Inquiry {
+  enum class State : std::uint8_t { asked, answered, abandoned };
+
+  std::vector<Demand> demands;
+  /// None for the store's own clock.
+  std::optional<Time> at;
+  /// Runs on one of the store's threads, or inside `submit`, unless the inquiry was abandoned.
+  std::function<void(Inquiry&)> done;
+  /// Some demands may have been charged even so.
+  bool failed = false;
+  /// Whoever changes it second gives back what an abandoned inquiry was charged.
+  State state = State::asked;
+  /// Guards `state`, and is held while `done` runs, so that one who has abandoned it is never called.
+  std::mutex hand_over;
+
+  // For the store's own use.
+  std::size_t next_demand = 0;
+  std::size_t demands_in_call = 0;
+  bool blocked = false;
+  Time deadline;
+};
+
+/// On a thread with an event loop: how to run work at the end of the loop's turn. All the inquiries of one turn then
+/// wake a store's thread once.
+inline thread_local std::function<void(std::function<void()>)> at_end_of_turn;
+
+}  // namespace counters
+
+class CounterStore {
+ public:
+  virtual ~CounterStore() = default;
+
+  virtual const std::string& key_prefix() const = 0;
+  /// Any thread may call, and it does not block. Every inquiry is answered or failed in bounded time.
+  virtual void submit(std::shared_ptr<counters::Inquiry> inquiry) = 0;
+  virtual bool is_up() const = 0;
+
+  /// Undoes the demands that were charged.
+  void give_back(const counters::Inquiry& inquiry);
+};
+
+}  // namespace semel

@@ -1,0 +1,87 @@
+// These need a store, so e2e/redis.test.mjs runs them.
+
+#include <future>
+
+#include "counters.hpp"
+
+namespace semel {
+namespace {
+
+auto fields_of(const Decision& decision) {
+  return std::tuple(static_cast<int>(decision.verdict), decision.remaining, decision.retry_after.count(),
+                    decision.reset_after.count());
+}
+
+void hold_to_memory(Algorithm algorithm) {
+  RC_ASSERT(static_cast<bool>(on_store().store));
+  // Some logs grow past the size up to which the script reads them whole.
+  const auto pick_limit = [&] {
+    return Limit{algorithm, pick(0, 300), Duration{pick(1'000, 40'000)},
+                 algorithm == Algorithm::gcra ? pick(0, 40) : 0};
+  };
+  const auto limit = pick_limit();
+  const auto wide = Limit::sliding(pick(50, 400), 30ms);
+  ManualClock clock(Time{500'000h});
+  std::array<Limiter, 2> own{Limiter(limit, {.clock = &clock}), Limiter(limit, on_store(&clock))};
+  std::array<Limiter, 2> all{Limiter(wide, {.clock = &clock}), Limiter(wide, on_store(&clock))};
+  const std::string key("{\0\r\n\xff}", 6);
+  std::vector<std::array<Lease, 2>> leases;
+
+  for (int step = 0; step < 300; ++step) {
+    clock.advance(Duration{pick(0, pick(0, 60) == 0 ? 30'000 : 200)});
+    const auto cost = pick(0, 9) == 0 ? pick(0, limit.capacity() + 1) : 1;
+    const auto kind = pick(0, 30);
+    if (kind == 0 && algorithm != Algorithm::concurrent) {
+      const auto amount = pick(algorithm == Algorithm::gcra ? -20 : 0, 20);
+      for (auto& limiter : own) step % 2 == 0 ? limiter.adjust(key, amount) : limiter.lower_to(key, amount);
+    } else if (kind < 6 && algorithm == Algorithm::concurrent && !leases.empty()) {
+      auto& pair = leases.at(pick(0, std::ssize(leases) - 1));
+      if (kind == 0) RC_ASSERT(own[0].renew(key, pair[0]) == own[1].renew(key, pair[1]));
+      for (int i = 0; i < 2 && kind > 0; ++i) own.at(i).release(key, pair.at(i));
+    } else if (kind < 20 && algorithm != Algorithm::concurrent) {
+      const bool shadow = kind == 7;
+      Admission here{{own[0], key, cost, {}, shadow}, {all[0], ""}};
+      Admission there{{own[1], key, cost, {}, shadow}, {all[1], ""}};
+      RC_ASSERT(here.wait() == there.wait());
+      RC_ASSERT(here.decision(1).remaining == there.decision(1).remaining);
+      RC_ASSERT(fields_of(here.decision(0)) == fields_of(there.decision(0)));
+      RC_ASSERT(all[0].remaining("") == all[1].remaining(""));
+    } else {
+      const std::array decisions{own[0].acquire(key, cost), own[1].acquire(key, cost)};
+      RC_ASSERT(fields_of(decisions[0]) == fields_of(decisions[1]));
+      leases.push_back({decisions[0].lease, decisions[1].lease});
+    }
+  }
+}
+
+RC_GTEST_PROP(SharedTwin, Sliding, ()) { hold_to_memory(Algorithm::sliding); }
+RC_GTEST_PROP(SharedTwin, Fixed, ()) { hold_to_memory(Algorithm::fixed); }
+RC_GTEST_PROP(SharedTwin, Gcra, ()) { hold_to_memory(Algorithm::gcra); }
+RC_GTEST_PROP(SharedTwin, Concurrent, ()) { hold_to_memory(Algorithm::concurrent); }
+
+TEST(Shared, AServerWhoseClockIsSetBackLocksNobodyOut) {
+  const auto options = on_store();
+  ASSERT_TRUE(options.store);
+  Limiter limiter(Limit::sliding(1, 60s), options);
+  EXPECT_TRUE(limiter.acquire("a", wall_clock().now() + 24h));
+  EXPECT_EQ(limiter.acquire("a").retry_after, 60s);
+  EXPECT_LT(Limiter(Limit::sliding(1, 60s), options).acquire("a").retry_after, 60s);
+}
+
+TEST(Shared, AnAdmissionThatIsDroppedOnTheWayIsNotCharged) {
+  for (const auto& limit :
+       {Limit::sliding(5, 1h), Limit::fixed(5, 366 * 24h), Limit::gcra(5, 24h), Limit::concurrent(5)}) {
+    Limiter limiter(limit, on_store());
+    EXPECT_TRUE(limiter.acquire("a", 2));
+    std::promise<void> dropped;
+    // The store's thread is kept here, so the admission is gone before its answer.
+    limiter.acquire("a", 0, [&](const Decision& /*decision*/) { dropped.get_future().wait(); });
+    EXPECT_EQ((Admission{{limiter, "a", 2}}.poll()), Admission::Status::waiting);
+    dropped.set_value();
+    (void)limiter.remaining("a");
+    EXPECT_EQ(limiter.remaining("a"), 3);
+  }
+}
+
+}  // namespace
+}  // namespace semel
