@@ -21,7 +21,8 @@ local function lifetime(micros) return format('%.0f', ceil(micros / 1000) + spar
 
 -- A counter's time never runs backwards. If the server's was set back, the counter goes on from where it was.
 local function start(limit, key, last, skew)
-  local s = { limit = limit, key = key, now = clock + skew, skew = skew, used = 0, changed = false, a = 0, b = 0 }
+  local s = { limit = limit, key = key, now = clock + skew, skew = skew, used = 0, changed = false, a = 0, b = 0,
+              log = false, total = 0, fresh = 0, oldest = 0 }
   if s.now < last then
     if own_clock then s.skew, s.changed = last - clock, true end
     s.now = last
@@ -211,11 +212,9 @@ local function save(s)
   s.changed = false
 end
 
-local function state_of(limit, key)
-  local s = states[key]
-  if s and s.limit == limit then return s end
-  if s then save(s) end
-  s = limit.rule.load(limit, key)
+local function load_state(limit, key)
+  if states[key] then save(states[key]) end
+  local s = limit.rule.load(limit, key)
   states[key], loaded[#loaded + 1] = s, s
   return s
 end
@@ -266,15 +265,23 @@ local demands, replies = ARGV[3], {}
 local group, costs, aheads, serials, takes, first, blocked = {}, {}, {}, {}, {}, 1, false
 for i = 1, #KEYS do
   local op, ends_group, limit, amount, stamp, serial = unpack('<BBHddd', demands, i * 28 - 27)
-  local s = state_of(limits[limit], KEYS[i])
-  if op > PEEK then
+  local s = states[KEYS[i]]
+  if not s or s.limit ~= limits[limit] then s = load_state(limits[limit], KEYS[i]) end
+  local capacity, used = s.limit.capacity, s.used + amount
+  if op == TAKE and ends_group == 1 and first == i and amount > 0 and used <= capacity and s.now == clock then
+    -- The usual case, without the bookkeeping of a group.
+    local rule = s.limit.rule
+    rule.charge(s, amount, serial)
+    s.used, s.changed, first = used, true, i + 1
+    replies[i] = pack('<BBdddd', 0, 1, capacity - used, 0, rule.falls_to(s, used - 1) - clock, clock)
+  elseif op > PEEK then
     replies[i], first = correct(s, op, amount, stamp, serial), i + 1
   else
     local ahead = 0
     for j = first, i - 1 do
       if group[j] == s and takes[j] then ahead = ahead + costs[j] end
     end
-    local fits = amount + ahead <= s.limit.capacity - s.used or amount + ahead == 0
+    local fits = used + ahead <= capacity or amount + ahead == 0
     group[i], costs[i], aheads[i], serials[i], takes[i] = s, amount, ahead, serial, fits
     blocked = blocked or op == PEEK or (op == TAKE and not fits)
     if ends_group == 1 then
