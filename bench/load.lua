@@ -1,6 +1,9 @@
--- For wrk. Arguments: "fresh" sends a new key in each POST, "replay" goes round 1,000 keys; then a body's size.
--- "webhook" sends new GitHub events, and takes their body and its signature. "users" sends GETs from that
--- many callers. With none it sends wrk's own GET.
+-- For wrk. With no arguments it sends wrk's own GET.
+--   fresh [SIZE]             POSTs, each with a new key
+--   replay [SIZE]            POSTs that go round 1,000 keys
+--   webhook BODY SIGNATURE   new GitHub events
+--   users COUNT              GETs from that many callers
+--   post FILE                POSTs of that body
 
 local body, head, tail, prefix
 local sent, keys = 0, math.huge
@@ -12,6 +15,10 @@ end
 
 function init(arguments)
   if not arguments[1] then return end
+  if arguments[1] == "post" then
+    wrk.method, wrk.body, wrk.headers["Content-Type"] = "POST", io.open(arguments[2]):read("*a"), "application/json"
+    return
+  end
   if arguments[1] == "users" then
     keys, head, prefix, tail = tonumber(arguments[2]), "GET / HTTP/1.1\r\nHost: shop\r\nX-User: ", "user-", "\r\n\r\n"
     request = keyed_request

@@ -91,7 +91,7 @@ export function startUpstream(cpus) {
 
 /**
  * @param {string} cpus
- * @param {Service} upstream
+ * @param {{ port: number }} upstream
  * @param {string} settings
  * @returns {Promise<Service & { config: string }>}
  */

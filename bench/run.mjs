@@ -4,11 +4,12 @@ import { functions } from "./functions.mjs";
 import { keyed, memory, proxy } from "./gateway.mjs";
 import { full, postgres } from "./ledger.mjs";
 import { library } from "./library.mjs";
+import { llm } from "./llm.mjs";
 import { outbox, snapshot, stuck } from "./outbox.mjs";
 import { redis } from "./redis.mjs";
 
 /** @type {Record<string, () => Promise<void>>} */
-const groups = { proxy, keyed, library, memory, postgres, functions, full, outbox, stuck, snapshot, redis };
+const groups = { proxy, keyed, library, memory, postgres, functions, full, outbox, stuck, snapshot, redis, llm };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(groups);
 for (const name of names) {

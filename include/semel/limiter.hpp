@@ -68,8 +68,9 @@ class Limiter {
   /// Corrects a rate once the true cost is known. A positive amount is charged whether or not it fits, and a negative
   /// one, which only `gcra` takes, is given back. Never blocks.
   void adjust(std::string_view key, std::int64_t amount);
-  /// Charges whatever leaves at most `remaining`, which may be below zero. Never blocks.
-  void lower_to(std::string_view key, std::int64_t remaining);
+  /// Charges whatever leaves at most `remaining`, which may be below zero. Never blocks; `done` is told how much
+  /// that was, and runs as `acquire`'s does.
+  void lower_to(std::string_view key, std::int64_t remaining, std::function<void(std::int64_t)> done = {});
 
   /// The largest cost that would pass. Charges nothing.
   std::int64_t remaining(std::string_view key) const;
@@ -88,7 +89,7 @@ class Limiter {
   friend class Admission;
   std::optional<Time> own_time() const;
   std::int64_t peek(std::string_view key, std::optional<Time> at) const;
-  void correct(std::string_view key, std::int64_t amount, bool lowers);
+  void correct(std::string_view key, std::int64_t amount, bool lowers, std::function<void(std::int64_t)> done);
 
   std::unique_ptr<const Clock> forward_clock_;
   const Clock* clock_;
@@ -105,6 +106,9 @@ struct Charge {
   Duration max_wait{};
   /// Decided and counted as usual, but a refusal does not stop the request.
   bool shadow = false;
+  /// For `gcra` on a store. A waiter whom other processes have overtaken is charged ahead of its time, so that a large
+  /// cost is not starved by their small ones. If it then gives up, the charge is undone.
+  bool books_ahead = false;
 };
 
 /// One request under several limits, all or nothing: a refusal or a wait charges none of them. Those who wait for one
@@ -127,6 +131,8 @@ class Admission {
   /// throws std::invalid_argument.
   void add(const Charge& charge);
 
+  std::size_t size() const;
+
   /// Blocks until the request is admitted (true) or refused, for at most the largest `max_wait`.
   [[nodiscard]] bool wait();
 
@@ -146,6 +152,8 @@ class Admission {
   Status decide_locally(bool store_failed);
   Status decide_in_store();
   Status ask_store();
+  Status submit(std::shared_ptr<counters::Inquiry> inquiry);
+  void cancel_bookings();
   Status conclude(bool admitted);
   bool judge(bool store_failed);
   bool keep_waiting();

@@ -26,11 +26,22 @@ Limit read_amount(const Value& amount, Algorithm algorithm, const Value& burst) 
   return limit;
 }
 
+OnStoreFailure read_store_policy(const Value& section) {
+  const auto policy = section["on_store_failure"];
+  return policy ? static_cast<OnStoreFailure>(policy.choice({"local", "allow", "deny"})) : OnStoreFailure::local;
+}
+
+std::vector<Limit> read_rates(const Value& list) {
+  std::vector<Limit> rates;
+  for (const auto& item : list.list()) rates.push_back(item.checked(Limit::parse(item.text())));
+  return rates;
+}
+
 LimitSettings read_limit(const std::string& name, const Value& section, bool shared) {
   check_plain_name(name, section);
   if (!section.is_table()) section.fail("a limit is a section with a name, such as [limit.everyone]");
   section.allow_only({"rate", "concurrent", "algorithm", "burst", "by", "overrides", "max_wait", "shadow",
-                      "on_store_failure", "max_memory"});
+                      "on_store_failure", "max_memory", "unit"});
   const auto rate = section["rate"];
   const auto slots = section["concurrent"];
   const auto burst = section["burst"];
@@ -57,8 +68,9 @@ LimitSettings read_limit(const std::string& name, const Value& section, bool sha
   if (const auto v = section["max_wait"]) limit.max_wait = v.duration({});
   if (const auto v = section["shadow"]) limit.shadow = v.flag();
   if (const auto v = section["max_memory"]) limit.max_memory = v.size(1 << 10, std::int64_t{1} << 40);
-  if (const auto v = section["on_store_failure"])
-    limit.on_store_failure = static_cast<OnStoreFailure>(v.choice({"local", "allow", "deny"}));
+  limit.on_store_failure = read_store_policy(section);
+  if (const auto v = section["unit"]) limit.counts_tokens = v.choice({"requests", "tokens"}) == 1;
+  if (limit.counts_tokens && slots) section["unit"].fail("a concurrent limit counts requests");
   section.checked(limit.limit.validate(shared));
   for (const auto& [who, numbers] : limit.overrides) section["overrides"][who].checked(numbers.validate(shared));
   return limit;
@@ -73,15 +85,39 @@ void check_plain_name(const std::string& name, const Value& section) {
   }
 }
 
-void add_limits(const Value& names, const Settings& settings, std::vector<std::size_t>& out) {
-  Names known;
-  for (const auto& limit : settings.limits) known.push_back(limit.name);
+void add_named(const Value& names, std::string_view kind, const Names& known, std::vector<std::size_t>& out) {
   for (const auto& item : names.list()) {
     const auto name = item.text();
     const auto index = static_cast<std::size_t>(std::ranges::find(known, name) - known.begin());
-    if (index == known.size()) item.fail(concat("there is no [limit.", printable(name), "]", suggest(name, known)));
+    if (index == known.size())
+      item.fail(concat("there is no [", kind, ".", printable(name), "]", suggest(name, known)));
     if (std::ranges::count(out, index) == 0) out.push_back(index);
   }
+}
+
+void read_budgets(const Value& section, Settings& settings) {
+  for (const auto& [name, entry] : section.members()) {
+    check_plain_name(name, entry);
+    if (!entry.is_table()) entry.fail("a budget is a section with a name, such as [budget.gpt]");
+    entry.allow_only({"provider", "models", "requests", "tokens", "input_tokens", "output_tokens", "burst", "max_wait",
+                      "on_store_failure"});
+    if (!entry["provider"]) entry.fail(R"(needs provider = "openai" or "anthropic")");
+    auto& budget = settings.budgets.emplace_back(name);
+    budget.limits = {static_cast<LlmProvider>(entry["provider"].choice({"openai", "anthropic"})),
+                     read_rates(entry["requests"]), read_rates(entry["tokens"]), read_rates(entry["input_tokens"]),
+                     read_rates(entry["output_tokens"])};
+    if (const auto v = entry["burst"]) budget.limits.burst = v.duration();
+    entry.checked(budget.limits.validate(!settings.counters.redis_url.empty()));
+    for (const auto& item : entry["models"].list()) budget.models.push_back(item.nonempty_text());
+    if (const auto v = entry["max_wait"]) budget.max_wait = v.duration({});
+    budget.on_store_failure = read_store_policy(entry);
+  }
+}
+
+void add_limits(const Value& names, const Settings& settings, std::vector<std::size_t>& out) {
+  Names known;
+  for (const auto& limit : settings.limits) known.push_back(limit.name);
+  add_named(names, "limit", known, out);
   if (out.size() > Admission::max_charges)
     names.fail(concat("at most ", Admission::max_charges, " can apply to a request"));
 }

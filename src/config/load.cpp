@@ -136,20 +136,35 @@ auto read_checked(const Flags& flags, Read read) -> Result<decltype(read(std::de
   try {
     const auto document = read_document(flags);
     const Value root(&document, "");
-    root.allow_only({"listen",          "tls",
-                     "upstream",        "upstream_timeout",
-                     "upstream_host",   "upstream_ca",
-                     "threads",         "ledger",
-                     "migrate",         "counters",
-                     "counters_prefix", "counters_timeout",
-                     "counters_lease",  "counters_ca",
-                     "trusted_proxies", "limits",
-                     "cors_origins",    "access_log",
-                     "client_timeout",  "idle_timeout",
-                     "drain_timeout",   "max_connections",
-                     "max_buffered",    "identity",
-                     "limit",           "idempotency",
-                     "destination",     "route"});
+    root.allow_only({"listen",
+                     "tls",
+                     "upstream",
+                     "upstream_timeout",
+                     "upstream_host",
+                     "upstream_ca",
+                     "threads",
+                     "ledger",
+                     "migrate",
+                     "counters",
+                     "counters_prefix",
+                     "counters_timeout",
+                     "counters_lease",
+                     "counters_ca",
+                     "trusted_proxies",
+                     "limits",
+                     "cors_origins",
+                     "access_log",
+                     "client_timeout",
+                     "idle_timeout",
+                     "drain_timeout",
+                     "max_connections",
+                     "max_buffered",
+                     "identity",
+                     "limit",
+                     "idempotency",
+                     "budget",
+                     "destination",
+                     "route"});
     return read(root);
   } catch (const Invalid& invalid) {
     return Error{invalid.what()};
@@ -165,6 +180,7 @@ Result<Settings> load(const Flags& flags) {
     settings.ledger = read_ledger(root, flags);
     read_identity(root["identity"], settings);
     read_limits(root["limit"], settings);
+    read_budgets(root["budget"], settings);
     read_destinations(root["destination"], settings);
     read_routes(root, settings);
     return settings;

@@ -89,19 +89,38 @@ void read_set_headers(const Value& section, bool verifies_callers, RouteSettings
   }
 }
 
+void read_metering(const Value& budgets, const Settings& settings, RouteSettings& route) {
+  Names known;
+  for (const auto& budget : settings.budgets) known.push_back(budget.name);
+  add_named(budgets, "budget", known, route.budgets);
+  constexpr auto most = Admission::max_charges - Budget::max_charges;
+  if (!route.budgets.empty() && route.limits.size() > most)
+    budgets.fail(concat("a route with budgets has at most ", most, " limits"));
+  route.meters_calls = !route.budgets.empty() || std::ranges::any_of(route.limits, [&](std::size_t i) {
+    return settings.limits[i].counts_tokens;
+  });
+}
+
 RouteSettings read_route(const Value& section, Settings& settings) {
   section.allow_only({"match", "limits", "inherit_limits", "cost", "idempotency", "upstream", "upstream_timeout",
-                      "upstream_host", "upstream_ca", "strip_prefix", "set_headers", "require_identity", "webhook"});
+                      "upstream_host", "upstream_ca", "strip_prefix", "set_headers", "require_identity", "webhook",
+                      "budgets"});
   const auto match = section["match"];
   if (!match) section.fail(R"(needs a match, such as match = "POST /orders/{id}")");
   RouteSettings route = settings.unmatched;
   route.match = trim(match.text());
   route.pattern = match.checked(rules::RoutePattern::parse(route.match));
+  if (!section["budgets"].list().empty()) {
+    // A provider serves its own name only, and a long reply may start after minutes.
+    route.upstream.preserve_host = false;
+    route.upstream.timeout = std::max<Duration>(route.upstream.timeout, std::chrono::seconds{600});
+  }
   read_upstream(section, route.upstream);
   if (!route.upstream.url) section.fail("needs an upstream, of its own or at the top level");
   if (const auto v = section["inherit_limits"]) route.inherit_limits = v.flag();
   if (!route.inherit_limits) route.limits.clear();
   add_limits(section["limits"], settings, route.limits);
+  read_metering(section["budgets"], settings, route);
   if (const auto v = section["cost"]) route.cost = read_cost(v, route, settings);
   read_idempotency(section["idempotency"], settings, route.idempotency);
   if (const auto v = section["strip_prefix"]) route.stripped_segments = read_prefix(v, route.pattern);
@@ -137,6 +156,7 @@ bool IdempotencySettings::is_credential(std::string_view header) const {
 void read_routes(const Value& root, Settings& settings) {
   read_upstream(root, settings.unmatched.upstream);
   add_limits(root["limits"], settings, settings.unmatched.limits);
+  read_metering(root["budgets"], settings, settings.unmatched);
   read_idempotency(root["idempotency"], settings, settings.unmatched.idempotency);
 
   std::set<std::string> shapes;
@@ -152,6 +172,13 @@ void read_routes(const Value& root, Settings& settings) {
   if (!settings.has_gateway() && settings.destinations.empty()) {
     throw Invalid(
         R"(there is no upstream; give --upstream http://127.0.0.1:3000, or set upstream at the top of the file)");
+  }
+  for (std::size_t i = 0; i < settings.budgets.size(); ++i) {
+    if (std::ranges::any_of(settings.routes,
+                            [i](const RouteSettings& route) { return std::ranges::count(route.budgets, i) > 0; }))
+      continue;
+    settings.warnings.push_back(
+        root["budget"][settings.budgets[i].name].located("limits nothing, because no route's `budgets` names it"));
   }
   for (std::size_t i = 0; i < settings.limits.size(); ++i) {
     if (used.contains(i)) continue;

@@ -17,6 +17,12 @@ void check_plain_name(const std::string& name, const Value& section);
 /// Adds the indexes of the limits that a list names.
 void add_limits(const Value& names, const Settings& settings, std::vector<std::size_t>& out);
 
+/// [budget.NAME]
+void read_budgets(const Value& section, Settings& settings);
+
+/// The indexes of the sections that a list names, each once, after those that `out` has.
+void add_named(const Value& names, std::string_view kind, const Names& known, std::vector<std::size_t>& out);
+
 /// [destination.NAME]
 void read_destinations(const Value& section, Settings& settings);
 

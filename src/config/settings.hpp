@@ -13,6 +13,7 @@
 #include "rules/keys.hpp"
 #include "rules/routes.hpp"
 #include "rules/signatures.hpp"
+#include "semel/budget.hpp"
 #include "semel/redis.hpp"
 #include "semel/relay.hpp"
 
@@ -42,7 +43,18 @@ struct LimitSettings {
   std::map<std::string, Limit> overrides;
   Duration max_wait{};
   bool shadow = false;
+  /// It counts an LLM call's real usage.
+  bool counts_tokens = false;
   std::size_t max_memory = LimiterOptions{}.max_memory;
+  OnStoreFailure on_store_failure = OnStoreFailure::local;
+};
+
+struct BudgetSettings {
+  std::string name;
+  BudgetLimits limits;
+  /// Patterns; none for every model.
+  std::vector<std::string> models;
+  Duration max_wait = std::chrono::seconds{60};
   OnStoreFailure on_store_failure = OnStoreFailure::local;
 };
 
@@ -94,6 +106,10 @@ struct RouteSettings {
   std::vector<std::pair<std::string, std::string>> set_headers;
   bool require_identity = false;
   std::optional<WebhookSettings> webhook;
+  /// Indexes into Settings::budgets.
+  std::vector<std::size_t> budgets;
+  /// It has a budget, or a limit that counts tokens.
+  bool meters_calls = false;
 };
 
 struct JwtSettings {
@@ -168,6 +184,7 @@ struct Settings {
 
   IdentitySettings identity;
   std::vector<LimitSettings> limits;
+  std::vector<BudgetSettings> budgets;
   std::vector<RouteSettings> routes;
   RouteSettings unmatched;
   std::vector<DestinationSettings> destinations;

@@ -1,5 +1,6 @@
 semel_folder(counters
-  SOURCES admission.cpp limiter.cpp memory/memory_table.cpp shared_limit.cpp
+  SOURCES admission.cpp budget.cpp limiter.cpp memory/memory_table.cpp shared_admission.cpp
+          shared_limit.cpp
   PUBLIC semel_rules
   PRIVATE Boost::headers)
 target_include_directories(semel_counters SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})

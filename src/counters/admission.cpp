@@ -1,67 +1,23 @@
 #include <algorithm>
-#include <boost/container/static_vector.hpp>
 #include <condition_variable>
 #include <mutex>
 #include <span>
 
-#include "counters/shared_limit.hpp"
+#include "counters/part.hpp"
 #include "semel/limiter.hpp"
 
 namespace semel {
-
-struct counters::Part {
-  Table* table = nullptr;
-  const Clock* clock = nullptr;
-  Counter counter;
-  std::int64_t cost = 0;
-  Duration max_wait{};
-  bool shadow = false;
-  /// These three are for a shared store.
-  SharedLimit* shared = nullptr;
-  bool has_own_clock = false;
-  Demand demand;
-
-  Time now;
-  Time deadline;
-  Counter resolved;
-  Decision decision;
-  bool in_line = false;
-  /// Others were in line before it when the store was asked.
-  bool behind = false;
-
-  bool blocks() const { return !shadow && !decision; }
-};
 
 namespace {
 
 using counters::Demand;
 using counters::Inquiry;
 using counters::Part;
+using counters::ShardLocks;
 
 /// Nothing tells this process of a slot or a refund that another gives back, so a waiter asks the store again.
 constexpr Duration shared_slot_poll = std::chrono::milliseconds{10};
 constexpr Duration shared_rate_poll = std::chrono::milliseconds{100};
-
-/// Holds the shards of all the parts. Every holder locks in the order of their addresses.
-class ShardLocks {
- public:
-  explicit ShardLocks(std::span<const Part> parts) {
-    for (const auto& part : parts) {
-      auto* shard = part.counter.shard;
-      const auto place = std::ranges::lower_bound(shards_, shard);
-      if (place == shards_.end() || *place != shard) shards_.insert(place, shard);
-    }
-    for (auto* shard : shards_) shard->lock();
-  }
-  ~ShardLocks() {
-    for (auto* shard : shards_) shard->unlock();
-  }
-  ShardLocks(const ShardLocks&) = delete;
-  ShardLocks& operator=(const ShardLocks&) = delete;
-
- private:
-  boost::container::static_vector<counters::Shard*, Admission::max_charges> shards_;
-};
 
 void leave_line(Part& part, std::uint64_t ticket) {
   if (!std::exchange(part.in_line, false)) return;
@@ -102,6 +58,7 @@ Admission::~Admission() {
       parts_.front().shared->store().give_back(*inquiry_);
     }
   }
+  if (status_ != Status::admitted && ticket_ != counters::no_ticket) cancel_bookings();
   if (status_ == Status::waiting && ticket_ != counters::no_ticket) {
     const ShardLocks locks(parts_);
     leave_lines();
@@ -127,11 +84,14 @@ void Admission::add(const Charge& charge) {
                     .max_wait = std::clamp(charge.max_wait, Duration::zero(), Limit::max_window),
                     .shadow = charge.shadow,
                     .shared = shared,
-                    .has_own_clock = charge.limiter.forward_clock_ != nullptr});
+                    .has_own_clock = charge.limiter.forward_clock_ != nullptr,
+                    .books_ahead = charge.books_ahead && table.algorithm() == Algorithm::gcra});
   if (shared == nullptr) return;
   parts_.back().demand =
       shared->demand(charge.shadow ? Demand::Op::shadow : Demand::Op::take, charge.key, parts_.back().cost);
 }
+
+std::size_t Admission::size() const { return parts_.size(); }
 
 const Decision& Admission::decision(std::size_t index) const { return parts_.at(index).decision; }
 
@@ -156,64 +116,6 @@ Admission::Status Admission::decide_locally(bool store_failed) {
     part.decision.without_store = store_failed;
   }
   return conclude(admitted);
-}
-
-Admission::Status Admission::ask_store() {
-  auto& first = parts_.front();
-  const auto known = parts_.size() == 1 && first.max_wait == Duration::zero() && !first.has_own_clock
-                         ? first.shared->recall(first.counter.tag, first.cost, first.now)
-                         : std::nullopt;
-  if (known) {
-    first.decision = *known;
-    return status_ = first.shadow ? Status::admitted : Status::refused;
-  }
-  {
-    const ShardLocks locks(parts_);
-    bool behind_others = false;
-    for (auto& part : parts_) {
-      const bool behind =
-          !part.shadow && part.cost > 0 && part.counter.shard->has_waiter_before(part.counter.tag, ticket_);
-      part.demand.op = part.shadow ? Demand::Op::shadow : Demand::Op::take;
-      part.behind = behind;
-      behind_others = behind_others || behind;
-    }
-    // One who has to stand in line charges nothing, but still learns whether it can ever pass.
-    for (auto& part : parts_) {
-      if (behind_others) part.demand.op = Demand::Op::peek;
-    }
-  }
-  inquiry_ = std::make_shared<Inquiry>();
-  inquiry_->demands.reserve(parts_.size());
-  for (auto& part : parts_) inquiry_->demands.push_back(std::move(part.demand));
-  if (first.has_own_clock) inquiry_->at = first.now;
-  inquiry_->done = [this](Inquiry& /*answered*/) {
-    if (wake_) wake_();
-  };
-  first.shared->store().submit(inquiry_);
-  return decide_in_store();
-}
-
-Admission::Status Admission::decide_in_store() {
-  if (const std::lock_guard lock(inquiry_->hand_over); inquiry_->state == Inquiry::State::asked) {
-    poll_after_ = wake_ ? std::chrono::seconds{1} : Duration{200};
-    return status_;
-  }
-  const auto inquiry = std::move(inquiry_);
-  for (std::size_t i = 0; i < parts_.size(); ++i) parts_[i].demand = std::move(inquiry->demands[i]);
-  if (inquiry->failed) return decide_locally(true);
-
-  const ShardLocks locks(parts_);
-  bool may_go_now = false;
-  for (auto& part : parts_) {
-    part.decision = part.demand.decision;
-    if (!part.demand.charged || part.demand.limit.algorithm != Algorithm::concurrent) part.decision.lease = {};
-    if (!part.has_own_clock) part.shared->remember(part.counter.tag, part.demand, part.now);
-    if (part.behind) counters::yield_to_waiters(part.decision);
-    may_go_now = may_go_now || (part.behind && !part.counter.shard->has_waiter_before(part.counter.tag, ticket_));
-  }
-  const auto status = conclude(std::ranges::none_of(parts_, &Part::blocks));
-  if (may_go_now) poll_after_ = {};
-  return status;
 }
 
 Admission::Status Admission::conclude(bool admitted) {

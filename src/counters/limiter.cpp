@@ -115,19 +115,22 @@ void Limiter::acquire(std::string_view key, std::int64_t cost, std::function<voi
 void Limiter::adjust(std::string_view key, std::int64_t amount) {
   if (amount < 0 && table_->algorithm() != Algorithm::gcra)
     throw std::invalid_argument("semel: only gcra gives a charge back");
-  if (amount != 0) correct(key, amount, false);
+  if (amount != 0) correct(key, amount, false, {});
 }
 
-void Limiter::lower_to(std::string_view key, std::int64_t remaining) { correct(key, remaining, true); }
+void Limiter::lower_to(std::string_view key, std::int64_t remaining, std::function<void(std::int64_t)> done) {
+  correct(key, remaining, true, std::move(done));
+}
 
-void Limiter::correct(std::string_view key, std::int64_t amount, bool lowers) {
+void Limiter::correct(std::string_view key, std::int64_t amount, bool lowers, std::function<void(std::int64_t)> done) {
   if (table_->algorithm() == Algorithm::concurrent) throw std::invalid_argument("semel: only a rate can be corrected");
   const auto locally = [&table = *table_, counter = table_->locate(key), amount = bounded(amount), lowers,
-                        now = clock_->now()] { table.adjust(counter, amount, lowers, now); };
-  if (!shared_) return locally();
+                        now = clock_->now()] { return table.adjust(counter, amount, lowers, now); };
+  if (!shared_) return done ? done(locally()) : (void)locally();
   shared_->ask(shared_->demand(lowers ? Op::lower : Op::adjust, key, bounded(amount)), own_time(),
-               [locally](const counters::Inquiry& inquiry) {
-                 if (inquiry.failed) locally();
+               [locally, done = std::move(done)](const counters::Inquiry& inquiry) {
+                 const auto charged = inquiry.failed ? locally() : inquiry.demands.front().decision.remaining;
+                 if (done) done(charged);
                });
 }
 

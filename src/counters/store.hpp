@@ -14,8 +14,18 @@ namespace counters {
 
 /// What is asked of one counter in a shared store.
 struct Demand {
-  /// The store's script has these numbers.
-  enum class Op : std::uint8_t { take = 0, shadow = 1, peek = 2, undo = 3, renew = 4, adjust = 5, lower = 6 };
+  /// The store's script has these numbers. `book` charges ahead of time, and `keep` renews a lease even if it was lost.
+  enum class Op : std::uint8_t {
+    take = 0,
+    shadow = 1,
+    peek = 2,
+    undo = 3,
+    renew = 4,
+    adjust = 5,
+    lower = 6,
+    book = 7,
+    keep = 8
+  };
 
   Op op = Op::take;
   Limit limit;

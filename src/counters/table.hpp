@@ -33,8 +33,8 @@ class Table {
   virtual Decision acquire(std::string_view key, std::int64_t cost, Time now) = 0;
   /// At the time of steady_clock().
   virtual Decision acquire_now(std::string_view key, std::int64_t cost) = 0;
-  /// Limiter::adjust or, with `lowers`, Limiter::lower_to.
-  virtual void adjust(Counter counter, std::int64_t amount, bool lowers, Time now) = 0;
+  /// Limiter::adjust or, with `lowers`, Limiter::lower_to. Gives what it charged.
+  virtual std::int64_t adjust(Counter counter, std::int64_t amount, bool lowers, Time now) = 0;
   virtual void release(Counter counter, Lease lease) = 0;
   virtual bool renew(Counter counter, Lease& lease, Time now) = 0;
   virtual void set_limit(const Limit& limit, std::size_t max_memory, Time now) = 0;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 namespace semel::gateway {
 
@@ -14,9 +15,7 @@ class BufferShare {
   static constexpr std::size_t free_bytes = 65'536;
 
   explicit BufferShare(std::atomic<std::size_t>& total) : total_(total) {}
-  ~BufferShare() {
-    if (held_ > 0) total_ -= held_;
-  }
+  ~BufferShare() { release(); }
   BufferShare(const BufferShare&) = delete;
   BufferShare& operator=(const BufferShare&) = delete;
 
@@ -30,6 +29,10 @@ class BufferShare {
     }
     held_ = size;
     return true;
+  }
+
+  void release() {
+    if (held_ > 0) total_ -= std::exchange(held_, 0);
   }
 
   /// For memory that is already in use.

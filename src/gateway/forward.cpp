@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "gateway/metering.hpp"
 #include "gateway/phases.hpp"
 #include "gateway/reply.hpp"
 
@@ -88,13 +89,23 @@ void append_upstream_head(std::string& out, const Request& request,
   append_forwarding_fields(out, request);
 }
 
-void begin_upstream_request(const Request& request, http::Call& call,
-                            const std::function<bool(std::string_view)>& leaves_out) {
+void begin_upstream_request(const Request& request, http::Call& call) {
   const auto& route = request.route_settings();
   auto& out = call.begin_request(request.head.method);
-  append_upstream_head(out, request, leaves_out);
+  if (request.metering == nullptr) {
+    append_upstream_head(out, request, {});
+  } else {
+    // The usage has to be read from the reply, and a decompressor for each stream would double its memory.
+    append_upstream_head(out, request, [](std::string_view name) { return iequals(name, "Accept-Encoding"); });
+    out += "Accept-Encoding: identity\r\n";
+    request.metering->begin_sending();
+  }
   if (route.require_identity && !request.identity.verified) return;
   for (const auto& [name, value] : route.set_headers) http::append_field(out, name, value);
+}
+
+std::optional<std::uint64_t> length_for_client(const Request& request, const http::Head& reply) {
+  return request.metering != nullptr && request.metering->rewrites_reply() ? std::nullopt : reply.content_length;
 }
 
 Problem upstream_unreachable(const Error& cause) {
@@ -138,7 +149,7 @@ http::Task<Refusal> forward(Request& request) {
   const auto& head = request.head;
   const auto timeout = request.route_settings().upstream.timeout;
   http::Call call(request.services.upstreams, request.route->origin, exchange.signal());
-  http::Relay relay(exchange, call, timeout);
+  http::Relay relay(exchange, call, timeout, request.metering);
 
   const bool safe = is_safe(head);
   auto stop = Stop::done;
@@ -149,7 +160,11 @@ http::Task<Refusal> forward(Request& request) {
     }
     begin_upstream_request(request, call);
     if (head.websocket) call.stream().output() += "Connection: Upgrade\r\nUpgrade: websocket\r\n";
-    call.end_head(head.chunked, head.content_length);
+    if (request.metering != nullptr) {
+      call.end_with(std::exchange(request.metering->body(), {}));
+    } else {
+      call.end_head(head.chunked, head.content_length);
+    }
     stop = co_await relay.run();
     if (stop != Stop::upstream_failed || !pooled || !safe || !call.ended_silently()) break;
   }
@@ -157,8 +172,14 @@ http::Task<Refusal> forward(Request& request) {
 
   const auto& reply = call.reply();
   if (reply.status == 101 && !(head.websocket && reply.websocket)) co_return upstream_failed(request, call);
+  if (request.metering != nullptr) {
+    request.metering->take_head(reply);
+    // A stream may last for minutes, and should not keep room for its prompt.
+    exchange.client().stream.shrink();
+    call.stream().shrink_output();
+  }
   begin_upstream_reply(request, reply);
-  exchange.end_head(reply.content_length);
+  exchange.end_head(length_for_client(request, reply));
   if (reply.status == 101) {
     co_await relay.tunnel();
     stop = Stop::done;

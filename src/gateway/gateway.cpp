@@ -1,5 +1,6 @@
 #include "gateway/gateway.hpp"
 
+#include "gateway/metering.hpp"
 #include "gateway/phases.hpp"
 #include "gateway/reply.hpp"
 
@@ -23,11 +24,15 @@ http::Task<> Gateway::handle(http::Exchange& exchange) {
   Admission admission;
 
   Refusal refusal = find_route(request);
-  if (!refusal && request.route_settings().webhook) {
+  const bool is_webhook = !refusal && request.route_settings().webhook;
+  const auto metering = refusal || is_webhook ? nullptr : Metering::of(request);
+  if (is_webhook) {
     refusal = co_await accept_webhook(request, admission);
   } else if (!refusal) {
     co_await identify(request);
-    refusal = co_await apply_limits(request, request.route_settings().limits, admission);
+    // A stranger's body is not read and takes nothing from a budget, but still counts against the limits.
+    if (metering && !require_identity(request)) refusal = co_await metering->read_call();
+    if (!refusal) refusal = co_await apply_limits(request, request.route_settings().limits, admission);
     if (!refusal) refusal = require_identity(request);
     if (!refusal) {
       auto forwarding = is_keyed(request) ? forward_once(request) : forward(request);

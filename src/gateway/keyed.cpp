@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 #include "gateway/forward.hpp"
 #include "gateway/keyed_run.hpp"
+#include "gateway/metering.hpp"
 #include "gateway/phases.hpp"
 #include "gateway/reply.hpp"
 #include "gateway/whole_body.hpp"
@@ -110,6 +111,8 @@ http::Task<Refusal> forward_once(Request& request) {
   BufferShare share(request.services.buffered_bytes);
   std::string body;
   ledger::Claim claim;
+  // A call to an LLM has been read already.
+  if (request.metering != nullptr) body.swap(request.metering->body());
   auto refusal = read_key(request);
   if (!refusal)
     refusal = co_await read_whole_body(request, request.route_settings().idempotency.max_request_size, share, body);

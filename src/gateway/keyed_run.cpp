@@ -3,6 +3,7 @@
 #include "base/digest.hpp"
 #include "base/text.hpp"
 #include "gateway/forward.hpp"
+#include "gateway/metering.hpp"
 #include "gateway/reply.hpp"
 
 namespace semel::gateway {
@@ -59,10 +60,7 @@ http::Task<Refusal> KeyedRun::execute(Request& request, std::string body) {
   }
   begin_upstream_request(request, call_);
   if (settlement_.transactional) append_attempt_fields(call_.stream().output());
-  call_.end_head(false, body.size());
-  call_.write_body(body);
-  std::string().swap(body);
-  call_.end_request();
+  call_.end_with(std::exchange(body, {}));
   call_.stream().flush();
 
   auto reception = receive(&request);
@@ -97,6 +95,7 @@ void KeyedRun::take_head(Request* listener) {
   const auto& reply = call_.reply();
   const auto& settings = route_.idempotency;
   has_head_ = true;
+  if (listener != nullptr && listener->metering != nullptr) listener->metering->take_head(reply);
   // An application may commit while it writes its reply, so a transactional one is read to its end in any case.
   settlement_.state =
       settings.transactional ? KeyState::finished : rules::state_after_reply(reply.status, settings.policy);
@@ -124,10 +123,14 @@ KeyedRun::Reception KeyedRun::receive(Request* listener) {
   // The size limit bounds what a slow client can make this hold, so the upstream is never paused.
   const bool mirrored = streaming_ && listener != nullptr;
   auto& body = settlement_.reply.body;
-  for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) {
+  auto* metering = listener != nullptr ? listener->metering : nullptr;
+  const auto keep = [&](std::string_view piece) {
+    if (metering != nullptr) piece = metering->filter(piece);
     body += piece;
     if (mirrored) listener->exchange.write_body(piece);
-  }
+  };
+  for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) keep(piece);
+  if (call_.reader().done()) keep({});
   if (mirrored) listener->exchange.flush();
   // A reply that is dropped is lost for good, so replies may use twice the memory at which requests are refused.
   if (body.size() > route_.idempotency.max_reply_size ||
@@ -156,10 +159,10 @@ http::Task<Refusal> KeyedRun::pass_on(Request& request, std::string received) {
   auto& exchange = request.exchange;
   if (!streaming_) {
     begin_reply(request);
-    exchange.end_head(call_.reply().content_length);
+    exchange.end_head(length_for_client(request, call_.reply()));
     exchange.write_body(received);
   }
-  http::Relay relay(exchange, call_, route_.upstream.timeout);
+  http::Relay relay(exchange, call_, route_.upstream.timeout, request.metering);
   const auto stop = co_await relay.run();
   co_return conclude(request, call_, stop);
 }

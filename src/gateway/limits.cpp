@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "gateway/metering.hpp"
 #include "gateway/phases.hpp"
 
 namespace semel::gateway {
@@ -79,10 +80,13 @@ AppliedLimits add_charges(const Request& request, std::span<const std::size_t> l
     // A preflight is the browser's doing, so it counts only where everyone is counted together.
     const auto tells_callers_apart = [](const config::KeyPart& part) { return part.kind != PartKind::route; };
     if (request.preflight && std::ranges::any_of(settings.by, tells_callers_apart)) continue;
+    if (settings.counts_tokens && request.metering == nullptr) continue;
     key.clear();
     for (const auto& part : settings.by) append_part(key, request, part);
     const auto& quota = quota_for(request, limit);
-    const auto cost = quota.limit.algorithm == Algorithm::concurrent ? 1 : request.route_settings().cost;
+    if (settings.counts_tokens) request.metering->add_quota(*quota.limiter, key);
+    const auto cost =
+        quota.limit.algorithm == Algorithm::concurrent || settings.counts_tokens ? 1 : request.route_settings().cost;
     admission.add({*quota.limiter, key, cost, settings.max_wait, settings.shadow});
     applied.push_back({&settings, &quota});
   }
@@ -134,19 +138,21 @@ void note_shadow_refusals(Request& request, const AppliedLimits& applied, const 
       concat("shadow limit ", request.shadow_refusals, " would have refused a request from ", request.client.text()));
 }
 
-Problem too_many(const AppliedLimits& applied, const Admission& admission) {
+Problem too_many(const Request& request, const AppliedLimits& applied, const Admission& admission) {
   Problem problem{429, "RATE_LIMITED", {}, Problem::Retry::later};
-  for (std::size_t i = 0; i < applied.size(); ++i) {
-    const auto& [settings, quota] = applied[i];
+  for (std::size_t i = 0; i < admission.size(); ++i) {
+    const bool is_limit = i < applied.size();
     const auto& decision = admission.decision(i);
-    if (settings->shadow || decision) continue;
+    if (decision || (is_limit && applied[i].settings->shadow)) continue;
     if (decision.verdict == Verdict::unavailable) {
       return {503, "COUNTERS_UNAVAILABLE", "The request's limits cannot be counted now. Try again.",
               Problem::Retry::later};
     }
-    append(problem.violated, problem.violated.empty() ? "\"" : ",\"", settings->name, "\"");
+    const auto name =
+        concat("\"", is_limit ? applied[i].settings->name : request.metering->budget()->settings.name, "\"");
+    if (!problem.violated.ends_with(name)) append(problem.violated, problem.violated.empty() ? "" : ",", name);
     if (decision.verdict == Verdict::never_fits) problem.retry = Problem::Retry::never;
-    if (!resets_at_known_time(*quota)) continue;
+    if (is_limit && !resets_at_known_time(*applied[i].quota)) continue;
     const auto wait = ceil_seconds(std::max(decision.retry_after, decision.reset_after));
     problem.retry_after_seconds = std::max(problem.retry_after_seconds, wait);
   }
@@ -160,10 +166,12 @@ Problem too_many(const AppliedLimits& applied, const Admission& admission) {
 
 http::Task<Refusal> apply_limits(Request& request, std::span<const std::size_t> limits, Admission& admission) {
   const auto applied = add_charges(request, limits, admission);
-  if (applied.empty()) co_return std::nullopt;
+  if (request.metering != nullptr) request.metering->add_budget(admission);
+  if (admission.size() == 0) co_return std::nullopt;
   auto& client = request.exchange.client();
   const auto may_wait = [](const Applied& limit) { return limit.settings->max_wait > Duration::zero(); };
-  if (request.plan->counters || std::ranges::any_of(applied, may_wait)) admission.on_turn(client.signal.waker());
+  if (request.plan->counters || admission.size() > applied.size() || std::ranges::any_of(applied, may_wait))
+    admission.on_turn(client.signal.waker());
 
   auto status = admission.poll();
   while (status == Admission::Status::waiting) {
@@ -176,8 +184,9 @@ http::Task<Refusal> apply_limits(Request& request, std::span<const std::size_t> 
   }
   describe_standing(request, applied, admission);
   note_shadow_refusals(request, applied, admission);
-  if (status == Admission::Status::admitted) co_return std::nullopt;
-  co_return too_many(applied, admission);
+  if (status != Admission::Status::admitted) co_return too_many(request, applied, admission);
+  if (request.metering != nullptr) request.metering->admit();
+  co_return std::nullopt;
 }
 
 }  // namespace semel::gateway

@@ -93,6 +93,18 @@ void plan_limits(Plan& plan, const Plan* previous) {
   }
 }
 
+void plan_budgets(Plan& plan, const Plan* previous) {
+  for (const auto& settings : plan.settings.budgets) {
+    const Budget* old = nullptr;
+    for (const auto& each : previous != nullptr ? std::span(previous->budgets) : std::span<const PlannedBudget>()) {
+      if (each.settings.name == settings.name) old = each.budget.get();
+    }
+    const LimiterOptions options{
+        .store = plan.counters, .name = settings.name, .on_store_failure = settings.on_store_failure};
+    plan.budgets.push_back({settings, std::make_unique<Budget>(settings.limits, options, old)});
+  }
+}
+
 Result<std::vector<std::shared_ptr<relay::Target>>> make_targets(const config::Settings& settings) {
   std::vector<std::shared_ptr<relay::Target>> targets;
   http::Origins origins;
@@ -128,6 +140,7 @@ Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, std::
   auto targets = make_targets(plan->settings);
   if (!targets) return targets.error();
   plan_limits(*plan, previous);
+  plan_budgets(*plan, previous);
   for (std::size_t i = 0; i < targets->size(); ++i) {
     add_limiters(*plan, plan->settings.destinations[i], (*targets)[i]->settings);
     plan->targets.push_back((*targets)[i]);

@@ -29,6 +29,11 @@ struct PlannedLimit {
   std::map<std::string, Quota, std::less<>> overrides;
 };
 
+struct PlannedBudget {
+  const config::BudgetSettings& settings;
+  std::unique_ptr<Budget> budget;
+};
+
 struct Route {
   const config::RouteSettings* settings = nullptr;
   /// Names the route in counters' keys, and stays the same when other routes are edited.
@@ -54,6 +59,7 @@ struct Plan {
   std::vector<Route> routes;
   Route unmatched;
   std::vector<PlannedLimit> limits;
+  std::vector<PlannedBudget> budgets;
   relay::Targets targets;
   std::shared_ptr<TokenVerifier> tokens;
   std::shared_ptr<log::LineFile> access_log;

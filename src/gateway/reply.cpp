@@ -2,6 +2,7 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "gateway/metering.hpp"
 
 namespace semel::gateway {
 namespace {
@@ -39,6 +40,19 @@ void allow_origin(std::string& out, const Request& request) {
   if (origin.empty()) return;
   append(out, "Access-Control-Allow-Origin: ", origin, "\r\nVary: Origin\r\n");
   if (origin != "*") out += "Access-Control-Allow-Credentials: true\r\n";
+}
+
+/// As the provider's SDKs expect an error, with Semel's own members beside it.
+std::string in_providers_shape(LlmProvider provider, const Problem& problem) {
+  std::string_view type = problem.status >= 500 ? "api_error" : "invalid_request_error";
+  if (problem.status == 401) type = "authentication_error";
+  if (problem.status == 429) type = "rate_limit_error";
+  auto out = concat(provider == LlmProvider::anthropic ? R"({"type":"error",)" : "{", R"("error":{"type":")", type,
+                    R"(","message":)", json_quoted(problem.detail));
+  if (provider == LlmProvider::openai)
+    append(out, R"(,"param":null,"code":")", problem.status == 429 ? "rate_limit_exceeded" : problem.code, "\"");
+  append(out, R"(},"code":")", problem.code, R"(","violated-policies":[)", problem.violated, "]}\n");
+  return out;
 }
 
 void send_stored(Request& request, const ledger::StoredReply& reply, std::string_view more_fields) {
@@ -106,14 +120,17 @@ void send_problem(Request& request, const Problem& problem) {
   if (request.exchange.status() != 0) return;
   const auto title = http::reason_for(problem.status);
   auto& out = request.exchange.begin_reply(problem.status, title);
-  append(out, "Date: ", http::current_date(),
-         "\r\nContent-Type: application/problem+json\r\nCache-Control: no-store\r\n", request.standing.fields);
+  append(out, "Date: ", http::current_date(), "\r\nContent-Type: application/",
+         request.metering != nullptr ? "json" : "problem+json", "\r\nCache-Control: no-store\r\n",
+         request.standing.fields);
   if (problem.retry == Problem::Retry::later) http::append_field(out, "Retry-After", problem.retry_after_seconds);
   if (problem.retry == Problem::Retry::never) out += do_not_retry_fields;
   if (problem.status == 401) out += "WWW-Authenticate: Bearer\r\n";
   allow_origin(out, request);
   expose_fields(out, request);
 
+  if (request.metering != nullptr)
+    return request.exchange.end_with(in_providers_shape(request.metering->provider(), problem));
   const bool limited = !problem.violated.empty();
   request.exchange.end_with(
       concat(R"({"type":")", limited ? "https://iana.org/assignments/http-problem-types#quota-exceeded" : "about:blank",

@@ -59,6 +59,8 @@ struct Standing {
   std::int64_t remaining = INT64_MAX;
 };
 
+class Metering;
+
 /// What the phases have found out about a request.
 struct Request {
   http::Exchange& exchange;
@@ -73,6 +75,8 @@ struct Request {
   rules::Segments segments;
   Identity identity;
   Standing standing;
+  /// Set for a call to an LLM.
+  Metering* metering = nullptr;
 
   // For the access log.
   std::string_view outcome = "forwarded";

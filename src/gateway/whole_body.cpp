@@ -8,6 +8,8 @@ namespace {
 
 /// A body earns this much more time with each byte: 1 KB a second.
 constexpr Duration time_for_each_byte = std::chrono::milliseconds{1};
+/// Room for more is made only as it arrives.
+constexpr std::uint64_t max_trusted_length = 256 << 10;
 
 }  // namespace
 
@@ -22,6 +24,7 @@ http::Task<Refusal> read_whole_body(Request& request, std::size_t most, BufferSh
                    concat("This request has to be held in memory, and may have up to ", most, " bytes of body.")};
   };
   if (request.head.content_length.value_or(0) > most) co_return too_large();
+  body.reserve(std::min(request.head.content_length.value_or(0), max_trusted_length));
   for (std::optional<http::Instant> started;;) {
     for (auto piece = exchange.read_body(); !piece.empty(); piece = exchange.read_body()) body += piece;
     if (body.size() > most) co_return too_large();

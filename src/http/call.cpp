@@ -45,6 +45,12 @@ void Call::end_request() {
   if (!std::exchange(request_ended_, true)) writer_.end(stream().output());
 }
 
+void Call::end_with(std::string_view body) {
+  end_head(false, body.size());
+  write_body(body);
+  end_request();
+}
+
 bool Call::read_head(Exchange* client) {
   while (reader_.read_head(stream())) {
     heard_ = true;

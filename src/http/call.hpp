@@ -29,6 +29,8 @@ class Call {
   void end_head(bool chunked, std::optional<std::uint64_t> length);
   void write_body(std::string_view piece) { writer_.write(stream().output(), piece); }
   void end_request();
+  /// `end_head`, `write_body` and `end_request`.
+  void end_with(std::string_view body);
 
   /// Whether the final reply's head is there. 1xx replies before it go to `client`, if one is given.
   bool read_head(Exchange* client = nullptr);

@@ -33,7 +33,10 @@ void Relay::move_reply_body() {
   // Only output that the kernel has refused wakes the relay when it leaves.
   exchange_.flush();
   if (exchange_.client().stream.unsent() >= Stream::high_water) return;
-  for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) exchange_.write_body(piece);
+  for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) {
+    exchange_.write_body(filter_ != nullptr ? filter_->filter(piece) : piece);
+  }
+  if (filter_ != nullptr && call_.reader().done()) exchange_.write_body(filter_->filter({}));
 }
 
 std::pair<Instant, Relay::Stop> Relay::patience(Instant since) const {

@@ -6,6 +6,14 @@
 
 namespace semel::http {
 
+/// Sees a reply's body as it passes.
+class BodyFilter {
+ public:
+  virtual ~BodyFilter() = default;
+  /// Gives what to pass on. An empty piece marks the end of a whole body.
+  virtual std::string_view filter(std::string_view piece) = 0;
+};
+
 /// Moves a request's body up and its reply's body down, both at once and each no faster than its receiver takes it.
 class Relay {
  public:
@@ -21,9 +29,10 @@ class Relay {
     upstream_silent,
   };
 
-  Relay(Exchange& exchange, Call& call, Duration upstream_timeout)
+  Relay(Exchange& exchange, Call& call, Duration upstream_timeout, BodyFilter* filter)
       : exchange_(exchange),
         call_(call),
+        filter_(filter),
         upstream_timeout_(upstream_timeout),
         ended_before_reply_(exchange.client().stream.ended()) {}
 
@@ -40,6 +49,7 @@ class Relay {
 
   Exchange& exchange_;
   Call& call_;
+  BodyFilter* filter_;
   Duration upstream_timeout_;
   bool ended_before_reply_;
 };

@@ -257,8 +257,12 @@ void Stream::shrink() {
     state.consumed = 0;
   }
   release_if_large(state.input);
-  release_if_large(state.output);
-  release_if_large(state.sending);
+  shrink_output();
+}
+
+void Stream::shrink_output() {
+  release_if_large(state_->output);
+  release_if_large(state_->sending);
 }
 
 void Stream::close() {

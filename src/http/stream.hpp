@@ -64,6 +64,7 @@ class Stream {
   bool still_open();
   /// Gives back buffers that have grown, before the connection idles.
   void shrink();
+  void shrink_output();
   /// Tells the peer that no more output will come. Call it with nothing unsent.
   void end_output();
   /// Breaks the stream and makes `close` reset the connection, so that the peer cannot take what it got for the whole.

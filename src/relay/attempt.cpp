@@ -84,9 +84,7 @@ http::Task<Reply> attempt(http::Upstreams& upstreams, http::Signal& signal, cons
       }
     }
     (delivery.head.empty() ? write_message_head : write_webhook_head)(call, target, delivery);
-    call.end_head(false, delivery.payload.size());
-    call.write_body(delivery.payload);
-    call.end_request();
+    call.end_with(delivery.payload);
     call.stream().flush();
     while (!call.read_head() && !call.reader().fault()) {
       if (!co_await signal.wait(deadline)) break;

@@ -1,12 +1,12 @@
 #include "rules/canonical_json.hpp"
 
 #include <algorithm>
-#include <boost/json/basic_parser_impl.hpp>
 #include <limits>
 #include <vector>
 
 #include "base/digest.hpp"
 #include "base/text.hpp"
+#include "rules/json_visitor.hpp"
 
 namespace semel::rules {
 namespace {
@@ -41,19 +41,9 @@ bool append_number(std::string& out, std::string_view text) {
   return true;
 }
 
-class Canonicalizer {
+class Canonicalizer : public JsonVisitor {
  public:
-  static constexpr std::size_t max_object_size = std::numeric_limits<std::size_t>::max();
-  static constexpr std::size_t max_array_size = max_object_size;
-  static constexpr std::size_t max_key_size = max_object_size;
-  static constexpr std::size_t max_string_size = max_object_size;
-
   explicit Canonicalizer(std::string* out) : out_(*out) {}
-
-  static bool on_document_begin(json::error_code& /*ec*/) { return true; }
-  static bool on_document_end(json::error_code& /*ec*/) { return true; }
-  static bool on_comment_part(json::string_view /*text*/, json::error_code& /*ec*/) { return true; }
-  static bool on_comment(json::string_view /*text*/, json::error_code& /*ec*/) { return true; }
 
   bool on_null(json::error_code& /*ec*/) { return put('n'); }
   bool on_bool(bool value, json::error_code& /*ec*/) { return put(value ? 't' : 'f'); }

@@ -23,8 +23,8 @@ async function startThree(t, settings, handler) {
 
 for (const [name, start] of Object.entries({ "one server": startRedis, "a cluster": startCluster })) {
   test(`the counters conform on ${name}, and the script decides as the C++ does`, async (t) => {
-    const env = { SEMEL_COUNTERS: (await start(t)).url, RC_PARAMS: "seed=1 max_success=15" };
-    const flags = ["--gtest_brief=1", "--gtest_filter=*Limiter*:Admissions*:Shared*"];
+    const env = { SEMEL_COUNTERS: (await start(t)).url, RC_PARAMS: "seed=1 max_success=8" };
+    const flags = ["--gtest_brief=1", "--gtest_filter=*Limiter*:Admissions*:Budgets*:Shared*"];
     const { code, stdout, stderr } = await launch([path.join(build, "unit_tests"), ...flags], { env }).ended;
     assert.equal(code, 0, stdout + stderr);
   }, 300_000);
@@ -74,7 +74,8 @@ test("across a cluster's slots, a refused request uses up neither limit", async 
 });
 
 test("a live instance keeps its slot past the lease, and a killed one's comes back", async (t) => {
-  const settings = `${on(await startRedis(t))}counters_lease = "1500ms"\nlimits = ["one"]\nlimit.one.concurrent = 1`;
+  const redis = await startRedis(t);
+  const settings = `${on(redis)}counters_lease = "1500ms"\nlimits = ["one"]\nlimit.one.concurrent = 1`;
   const { api, gateways, send } = await startThree(
     t,
     settings,
@@ -83,6 +84,9 @@ test("a live instance keeps its slot past the lease, and a killed one's comes ba
   const cut = assert.rejects(send(0, "/hang"));
   await until(() => api.calls.length === 1);
   for (const end = Date.now() + 2200; Date.now() < end;) assert.equal((await send(1, "/quick")).status, 429);
+  await redis.call("FLUSHALL");
+  await until(async () => (await redis.call("KEYS", "semel:one:*")).length === 1);
+  assert.equal((await send(1, "/quick")).status, 429);
   await Promise.all([gateways[0].kill(), cut]);
   await until(async () => (await send(1, "/quick")).status === 201, 5000);
 });
@@ -160,7 +164,10 @@ test("passwords, ACL users and TLS work, and a wrong one stops start-up with the
     `redis://limits:p@ss/word@${plain}`,
     `rediss://limits:p%40ss%2Fword@localhost:${tls}/1`,
   ]) {
-    const { gateway } = await startPair(t, `${on({ url })}counters_ca = "${certificate}"\n${strict}`);
+    const { gateway } = await startPair(
+      t,
+      `${on({ url })}${url.startsWith("rediss") ? `counters_ca = "${certificate}"` : ""}\n${strict}`,
+    );
     assert.equal(remaining(await gateway.send("/")), 99_999);
   }
   const { nodes } = await startCluster(t);

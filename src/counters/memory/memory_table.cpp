@@ -119,7 +119,7 @@ class MemoryTable final : public Table {
     return charge(slice, entry->second, cost, now);
   }
 
-  void adjust(Counter counter, std::int64_t amount, bool lowers, Time now) override {
+  std::int64_t adjust(Counter counter, std::int64_t amount, bool lowers, Time now) override {
     auto& slice = slice_of(counter);
     const std::lock_guard lock(slice);
     const auto resolved = resolve(counter, now);
@@ -137,6 +137,7 @@ class MemoryTable final : public Table {
     }
     const auto more = std::min(lowers ? slice.capacity - amount - used : amount, most - used);
     if (more > 0) (void)charge(resolved, more, now);
+    return std::max<std::int64_t>(more, 0);
   }
 
   void release(Counter counter, Lease lease) override {

@@ -8,7 +8,7 @@
 -- the time.
 local call, pack, unpack = redis.call, struct.pack, struct.unpack
 local ceil, floor, format, sub = math.ceil, math.floor, string.format, string.sub
-local TAKE, PEEK, UNDO, RENEW, ADJUST = 0, 2, 3, 4, 5
+local TAKE, PEEK, UNDO, RENEW, ADJUST, BOOK, KEEP = 0, 2, 3, 4, 5, 7, 8
 
 local clock, spare_ms = tonumber(ARGV[1]), 3600000
 local own_clock = not clock
@@ -208,7 +208,12 @@ end
 local states, loaded = {}, {}
 
 local function save(s)
-  if s.changed then s.limit.rule.save(s) end
+  if s.changed then
+    s.limit.rule.save(s)
+  elseif s.refused and s.limit.rule ~= gcra then
+    -- The window may have been made longer since the key was written.
+    call('PEXPIRE', s.key, s.limit.lifetime)
+  end
   s.changed = false
 end
 
@@ -235,6 +240,7 @@ local function answer(s, cost, ahead, charged)
   if cost > capacity then
     verdict = 2
   elseif cost > remaining then
+    s.refused = true
     verdict, retry = 1, (cost == remaining + 1 and reset or limit.rule.falls_to(s, capacity - cost) - s.now) + lag
   end
   return pack('<BBdddd', verdict, charged, remaining, retry, used > 0 and capacity > 0 and reset + lag or 0, s.now)
@@ -248,15 +254,22 @@ local function correct(s, op, amount, stamp, serial)
     states[s.key] = nil
   elseif op == UNDO then
     limit.rule.undo(s, amount, stamp, serial)
-  elseif op == RENEW then
-    if not concurrent.undo(s, amount, stamp, serial) then return pack('<BBdddd', 1, 0, 0, 0, 0, s.now) end
+  elseif op == RENEW or op == KEEP then
+    if not concurrent.undo(s, amount, stamp, serial) and op == RENEW then return pack('<BBdddd', 1, 0, 0, 0, 0, s.now) end
     charge(s, amount, serial)
+  elseif op == BOOK then
+    local reply = answer(s, amount, 0, 1)
+    charge(s, amount)
+    return reply
   elseif op == ADJUST and amount < 0 then
     gcra.refund(s, math.min(-amount, s.used) * limit.unit)
   else
     local most = limit.rule == gcra and math.max(limit.capacity, floor(2 ^ 52 / limit.unit)) or 2 ^ 48
     local more = math.min(op == ADJUST and amount or limit.capacity - amount - s.used, most - s.used)
-    if more > 0 then charge(s, more) end
+    if more > 0 then
+      charge(s, more)
+      return pack('<BBdddd', 0, 0, more, 0, 0, s.now)
+    end
   end
   return pack('<BBdddd', 0, 0, 0, 0, 0, s.now)
 end

@@ -76,7 +76,13 @@ void Node::fail(std::shared_ptr<Inquiry> inquiry) {
 void Node::revive() {
   try {
     link_.emplace(server_, place_, place_.login);
-    link_->call({"EVAL", "return 1", "0"});
+    // A server that is full, or has become a replica, still answers all but a write.
+    const auto key = place_.options.prefix + "{up}";
+    link_->send(std::array<std::string_view, 5>{"SET", key, "", "PX", "1000"});
+    const auto reply = link_->receive();
+    if (reply->type == REDIS_REPLY_ERROR && !text_of(*reply).starts_with("MOVED") &&
+        !text_of(*reply).starts_with("ASK"))
+      return;
     up_ = true;
     owner_.report(*this, {});
   } catch (const LinkFailure&) {

@@ -70,6 +70,7 @@ Result<Place> Place::parse(std::string_view url, const RedisOptions& options) {
       options.lease > Limit::max_window) {
     return Error{"the time-out and the lease must be from 1ms to 366 days"};
   }
+  if (protocol != "rediss" && !options.ca_file.empty()) return Error{"a file of authorities needs a rediss URL"};
   if (protocol == "rediss") {
     auto tls = TlsContext::for_client(options.ca_file);
     if (!tls) return tls.error();

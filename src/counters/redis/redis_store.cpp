@@ -35,12 +35,13 @@ class RedisStore final : public CounterStore, Node::Owner {
     // On another thread, since it has to block a signal.
     auto found = std::async(std::launch::async, [&] { return block_broken_pipe_signal(), discover(); }).get();
     if (!found) return found;
-    // Two slots show up a cluster behind a plain URL, and a write shows up a replica or a missing right.
+    // Several slots show up a cluster behind a plain URL, and a write shows up a replica or a missing right.
     auto probe = std::make_shared<Inquiry>();
-    for (const auto* tag : {"{a}", "{b}"})
-      probe->demands.push_back({.limit = Limit::fixed(Limit::max_quota, std::chrono::seconds{1}),
-                                .key = concat(key_prefix(), tag),
-                                .amount = 1});
+    for (const auto algorithm : {Algorithm::sliding, Algorithm::concurrent, Algorithm::fixed}) {
+      const auto key = concat(key_prefix(), "{", static_cast<int>(algorithm), "}");
+      probe->demands.push_back(
+          {.limit = {algorithm, Limit::max_quota, std::chrono::seconds{1}}, .key = key, .amount = 1});
+    }
     auto answered = std::make_shared<std::promise<void>>();
     probe->done = [answered](Inquiry& /*inquiry*/) { answered->set_value(); };
     submit(probe);
@@ -94,6 +95,8 @@ class RedisStore final : public CounterStore, Node::Owner {
   }
 
   void finish(Inquiry& inquiry) {
+    if (inquiry.failed && started_ && fallback_throttle_.due())
+      log::warn("counters: deciding without the store, by on_store_failure");
     if (inquiry.blocked || inquiry.failed) {
       // Only across slots can a part have been charged. The undo is in its queue before anyone hears of the refusal.
       give_back(inquiry);
@@ -105,7 +108,7 @@ class RedisStore final : public CounterStore, Node::Owner {
       if (!demand.charged || !is_renewed_here(demand) || inquiry.at) continue;
       const std::lock_guard lock(mutex_);
       leases_[demand.decision.lease.serial] = {
-          {Demand::Op::renew, demand.limit, demand.key, demand.amount, demand.decision}, steady_clock().now()};
+          {Demand::Op::keep, demand.limit, demand.key, demand.amount, demand.decision}, steady_clock().now()};
     }
     const std::lock_guard lock(inquiry.hand_over);
     if (std::exchange(inquiry.state, Inquiry::State::answered) == Inquiry::State::abandoned) return give_back(inquiry);
@@ -194,18 +197,17 @@ class RedisStore final : public CounterStore, Node::Owner {
     return !stop.stop_requested();
   }
 
+  /// Under the lock, so that a lease's release is queued after its last renewal.
   void renew_leases() {
-    std::vector<std::shared_ptr<Inquiry>> renewals;
-    {
-      const std::lock_guard lock(mutex_);
-      const Time now = steady_clock().now();
-      for (auto& [serial, held] : leases_) {
-        if (now - held.second < place_.options.lease / 3) continue;
-        held.second = now;
-        renewals.emplace_back(std::make_shared<Inquiry>())->demands = {held.first};
-      }
+    const std::lock_guard lock(mutex_);
+    const Time now = steady_clock().now();
+    for (auto& [serial, held] : leases_) {
+      if (now - held.second < place_.options.lease / 3) continue;
+      held.second = now;
+      auto renewal = std::make_shared<Inquiry>();
+      renewal->demands = {held.first};
+      submit(std::move(renewal));
     }
-    for (auto& renewal : renewals) submit(std::move(renewal));
   }
 
   Place place_;
@@ -214,14 +216,15 @@ class RedisStore final : public CounterStore, Node::Owner {
   std::vector<std::shared_ptr<Node>> slots_{place_.kind == Place::Kind::cluster ? slot_count : 1};
   std::atomic<bool> out_of_date_{false};
   std::atomic<bool> closing_{false};
+  std::atomic<bool> started_{false};
   log::Throttle throttle_;
+  log::Throttle fallback_throttle_;
 
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Node>> nodes_;
   /// By serial: the renewal, and when it was last made.
   std::map<std::uint64_t, std::pair<Demand, Time>> leases_;
   std::string last_failure_;
-  bool started_ = false;
   bool announced_failure_ = false;
   std::jthread upkeep_;
 };

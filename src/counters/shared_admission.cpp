@@ -1,0 +1,107 @@
+// An Admission whose limiters are on a shared store. The lines of waiters stay in this process.
+
+#include <mutex>
+
+#include "counters/part.hpp"
+
+namespace semel {
+
+Admission::Status Admission::ask_store() {
+  using Op = counters::Demand::Op;
+  auto& first = parts_.front();
+  if (parts_.size() == 1 && first.max_wait == Duration::zero() && !first.has_own_clock) {
+    if (const auto known = first.shared->recall(first.counter.tag, first.cost, first.now)) {
+      first.decision = *known;
+      return status_ = first.shadow ? Status::admitted : Status::refused;
+    }
+  }
+  auto inquiry = std::make_shared<counters::Inquiry>();
+  bool has_to_wait = false;
+  {
+    const counters::ShardLocks locks(parts_);
+    for (auto& part : parts_) {
+      part.behind = !part.shadow && !part.booking && part.cost > 0 &&
+                    part.counter.shard->has_waiter_before(part.counter.tag, ticket_);
+      has_to_wait = has_to_wait || part.behind || (part.booking && part.now < part.promised_at);
+    }
+  }
+  // One who has to wait charges nothing, but still learns whether it can ever pass.
+  inquiry->demands.reserve(parts_.size());
+  for (auto& part : parts_) {
+    auto& demand = inquiry->demands.emplace_back(std::move(part.demand));
+    demand.op = part.shadow ? Op::shadow : Op::take;
+    if (has_to_wait) demand.op = Op::peek;
+  }
+  return submit(std::move(inquiry));
+}
+
+Admission::Status Admission::submit(std::shared_ptr<counters::Inquiry> inquiry) {
+  const auto& first = parts_.front();
+  inquiry_ = std::move(inquiry);
+  if (first.has_own_clock) inquiry_->at = first.now;
+  inquiry_->done = [this](counters::Inquiry& /*answered*/) {
+    if (wake_) wake_();
+  };
+  first.shared->store().submit(inquiry_);
+  return decide_in_store();
+}
+
+Admission::Status Admission::decide_in_store() {
+  using counters::Part;
+  if (const std::lock_guard lock(inquiry_->hand_over); inquiry_->state == counters::Inquiry::State::asked) {
+    poll_after_ = wake_ ? std::chrono::seconds{1} : Duration{200};
+    return status_;
+  }
+  const auto inquiry = std::move(inquiry_);
+  if (auto& booked = inquiry->demands.front(); booked.op == counters::Demand::Op::book) {
+    auto& part = *std::ranges::find(parts_, booked.key, [](const Part& each) { return each.demand.key; });
+    part.promised_at = inquiry->failed ? Time::max() : part.clock->now() + booked.decision.retry_after;
+    if (!inquiry->failed) {
+      part.demand.amount = 0;
+      part.booking = std::move(booked);
+    }
+    return poll();
+  }
+  for (std::size_t i = 0; i < parts_.size(); ++i) parts_[i].demand = std::move(inquiry->demands[i]);
+  if (inquiry->failed) return decide_locally(true);
+
+  const Part* overtaken = nullptr;
+  for (auto& part : parts_) {
+    auto& decision = part.decision = part.demand.decision;
+    if (!part.demand.charged || part.demand.limit.algorithm != Algorithm::concurrent) decision.lease = {};
+    if (!part.has_own_clock && !part.books_ahead) part.shared->remember(part.counter.tag, part.demand, part.now);
+    if (part.behind) counters::yield_to_waiters(decision);
+    if (part.booking && part.now < part.promised_at) {
+      decision.verdict = Verdict::refused;
+      decision.retry_after = part.promised_at - part.now;
+    } else if (part.books_ahead && !part.behind && decision.verdict == Verdict::refused) {
+      const Time fits_at = part.clock->now() + decision.retry_after;
+      if (part.now >= part.promised_at && fits_at <= part.deadline) overtaken = &part;
+      part.promised_at = std::min(part.promised_at, fits_at);
+    }
+  }
+  if (overtaken != nullptr) {
+    auto booking = std::make_shared<counters::Inquiry>();
+    booking->demands.emplace_back(overtaken->demand).op = counters::Demand::Op::book;
+    return submit(std::move(booking));
+  }
+
+  const counters::ShardLocks locks(parts_);
+  // Whoever was ahead may have left while the store was being asked, and so woken nobody.
+  const auto is_first_now = [&](const Part& part) {
+    return part.behind && !part.counter.shard->has_waiter_before(part.counter.tag, ticket_);
+  };
+  const auto status = conclude(std::ranges::none_of(parts_, &Part::blocks));
+  if (std::ranges::any_of(parts_, is_first_now)) poll_after_ = {};
+  return status;
+}
+
+void Admission::cancel_bookings() {
+  for (auto& part : parts_) {
+    if (!part.booking) continue;
+    part.booking->op = counters::Demand::Op::undo;
+    part.shared->ask(std::move(*part.booking), part.has_own_clock ? std::optional(part.clock->now()) : std::nullopt);
+  }
+}
+
+}  // namespace semel

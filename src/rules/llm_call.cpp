@@ -1,0 +1,100 @@
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+
+#include "base/text.hpp"
+#include "rules/json_visitor.hpp"
+#include "rules/llm.hpp"
+
+namespace semel {
+namespace {
+
+constexpr std::int64_t max_attachment_characters = 4'000;
+constexpr std::int64_t max_stated_number = 1'000'000'000;
+constexpr std::size_t max_model_length = 256;
+
+// The provider is the judge of what is valid, so that a body which it takes is never counted as free.
+constexpr boost::json::parse_options lenient{.max_depth = 1'024, .allow_invalid_utf8 = true};
+
+class CallReader : public rules::JsonPath {
+ public:
+  bool on_key(Text text, std::size_t size, Code& code) {
+    JsonPath::on_key(text, size, code);
+    if (depth() > 1) call.characters += static_cast<std::int64_t>(size);
+    call.uses_cache = call.uses_cache || name() == "cache_control";
+    call.has_stream_options = call.has_stream_options || is_top("stream_options");
+    return true;
+  }
+
+  bool on_string_part(Text text, std::size_t size, Code& /*code*/) {
+    const bool first = size == text.size();
+    if (first)
+      attachment_ = name() == "data" || name() == "file_data" || (name().ends_with("url") && text.starts_with("data:"));
+    if (!is_top("model")) return true;
+    if (first) call.model.clear();
+    call.model += std::string_view(text).substr(0, max_model_length - call.model.size());
+    return true;
+  }
+
+  bool on_string(Text text, std::size_t size, Code& code) {
+    on_string_part(text, size, code);
+    const auto characters = static_cast<std::int64_t>(size);
+    if (!is_top("model")) call.characters += attachment_ ? std::min(characters, max_attachment_characters) : characters;
+    return true;
+  }
+
+  bool on_bool(bool value, Code& /*code*/) {
+    if (is_top("stream")) call.streams = value;
+    if (depth() == 2 && name(1) == "stream_options" && name() == "include_usage") call.asks_for_usage = value;
+    return true;
+  }
+
+  bool on_uint64(std::uint64_t /*value*/, Text text, Code& code) { return on_int64(max_stated_number, text, code); }
+  bool on_double(double value, Text text, Code& code) {
+    return on_int64(static_cast<std::int64_t>(std::clamp(value, 0.0, static_cast<double>(max_stated_number))), text,
+                    code);
+  }
+  bool on_int64(std::int64_t value, Text /*text*/, Code& /*code*/) {
+    value = std::clamp<std::int64_t>(value, 0, max_stated_number);
+    // A number inside the prompt may be a token.
+    if (depth() > 1) call.characters += 4;
+    if (is_top("n")) choices = std::max<std::int64_t>(value, 1);
+    if (is_top("max_tokens") || is_top("max_completion_tokens") || is_top("max_output_tokens")) {
+      call.max_output = std::max(call.max_output.value_or(0), value);
+    }
+    return true;
+  }
+
+  LlmCall call;
+  std::int64_t choices = 1;
+
+ private:
+  bool is_top(std::string_view member) const { return depth() == 1 && name() == member; }
+
+  bool attachment_ = false;
+};
+
+}  // namespace
+
+LlmCall LlmCall::read(std::string_view body) {
+  body = without_byte_order_mark(body);
+  boost::json::basic_parser<CallReader> parser(lenient);
+  boost::json::error_code invalid;
+  parser.write_some(false, body.data(), body.size(), invalid);
+  if (invalid) return {.max_output = 0};
+  auto& call = parser.handler().call;
+  if (call.max_output) *call.max_output *= parser.handler().choices;
+  return std::move(call);
+}
+
+void rules::ask_for_usage(std::string& body, const LlmCall& call) {
+  if (!call.has_stream_options)
+    return (void)body.insert(body.find('{') + 1, R"("stream_options":{"include_usage":true},)");
+  boost::json::error_code invalid;
+  auto document = boost::json::parse(without_byte_order_mark(body), invalid, {}, lenient);
+  if (!document.is_object()) return;
+  auto& options = document.get_object()["stream_options"];
+  (options.is_object() ? options.get_object() : options.emplace_object())["include_usage"] = true;
+  body = boost::json::serialize(document);
+}
+
+}  // namespace semel

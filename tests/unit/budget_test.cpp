@@ -1,0 +1,104 @@
+#include "semel/budget.hpp"
+
+#include "counters.hpp"
+
+namespace semel {
+namespace {
+
+class Budgets : public testing::Test {
+ protected:
+  struct Call {
+    Call(Budget& budget, const LlmCall& call) : reservation(budget, call, admission), status(decide(admission)) {
+      if (status == Admission::Status::admitted) reservation.begin();
+    }
+    Admission admission;
+    Reservation reservation;
+    Admission::Status status;
+  };
+
+  static std::int64_t left(const Budget& budget, std::size_t rate = 0) { return budget.balances().at(rate).remaining; }
+
+  ManualClock clock{Time{500'000h}};
+  LimiterOptions options = on_store(&clock);
+  BudgetLimits limits{.tokens = {Limit::sliding(6'000, 1min)}};
+  Budget openai{limits, options};
+};
+
+TEST_F(Budgets, OpenAiChargesTheLargerOfCapAndPromptAndGivesNothingBack) {
+  Call(openai, {.characters = 400, .max_output = 900}).reservation.settle({.input = 100, .output = 1});
+  EXPECT_EQ(left(openai), 5'000);
+  Call(openai, {.characters = 4'000, .max_output = 900}).reservation.cancel();
+  Call(openai, {.characters = 4'000}).reservation.settle({.input = 1'000, .output = 1});
+  EXPECT_EQ(left(openai), 4'000);
+  EXPECT_EQ(Call(openai, {.max_output = 6'001}).admission.decision(0).verdict, Verdict::never_fits);
+  EXPECT_EQ(Call(openai, {.max_output = 6'000}).status, Admission::Status::waiting);
+}
+
+TEST_F(Budgets, AnthropicChargesWhatWasUsedButNoCacheRead) {
+  const std::vector rate{Limit::sliding(6'000, 1min)};
+  Budget budget({.provider = LlmProvider::anthropic, .input_tokens = rate, .output_tokens = rate}, on_store(&clock));
+  Call call(budget, {.characters = 900'000, .max_output = 64'000, .uses_cache = true});
+  ASSERT_EQ(call.status, Admission::Status::admitted);
+  call.reservation.settle({.input = 100, .output = 300, .cache_reads = 200'000, .cache_writes = 800});
+  EXPECT_EQ(std::pair(left(budget, 0), left(budget, 1)), std::pair(5'000L, 5'600L));
+}
+
+TEST_F(Budgets, RepliesThatTellOfOneShortfallTakeItOnce) {
+  Call first(openai, {.max_output = 100});
+  Call second(openai, {.max_output = 100});
+  first.reservation.observe(200, [](std::string_view /*name*/) { return "4899"; });
+  second.reservation.observe(200, [](std::string_view /*name*/) { return "4799"; });
+  (void)left(openai);
+  EXPECT_EQ(left(openai), 5'700 - 1'000 - 1'200);
+}
+
+TEST_F(Budgets, AProvidersRefusalPausesIt) {
+  Call(openai, {.max_output = 1}).reservation.observe(429, [](std::string_view name) {
+    return name == "retry-after" ? "7" : "";
+  });
+  EXPECT_EQ(std::chrono::round<std::chrono::seconds>(Call(openai, {.max_output = 1}).admission.decision(0).retry_after),
+            7s);
+}
+
+using SharedBudgets = Budgets;
+
+TEST_F(SharedBudgets, ALargeCallIsNotStarvedByAnotherProcess) {
+  Budget other(limits, options);
+  EXPECT_EQ(Call(other, {.max_output = 5'900}).status, Admission::Status::admitted);
+  Call large(openai, {.max_output = 1'000});
+  for (int second = 0; second < 25 && decide(large.admission) == Admission::Status::waiting; ++second) {
+    clock.advance(1s);
+    const Call small(other, {.max_output = 90});
+  }
+  EXPECT_EQ(decide(large.admission), Admission::Status::admitted);
+  EXPECT_LT(left(other), 200);
+}
+
+TEST(LlmCalls, AreReadFromTheBody) {
+  const auto call = LlmCall::read(
+      R"({"model":"m","n":2,"max_tokens":5.0,"stream":true,"x":[{"model":"ab","max_tokens":"", "data":")" +
+      std::string(99'999, 'A') + R"("}]})");
+  EXPECT_EQ(std::tuple(call.model, call.max_output, call.streams, call.characters), std::tuple("m", 10, true, 4'021));
+  EXPECT_EQ(LlmCall::read(R"({"model":"m")").model, "");
+}
+
+RC_GTEST_PROP(LlmCalls, UsageIsFoundAndHiddenHoweverTheStreamIsCut, ()) {
+  const std::string text = "data: {\"choices\":[{\"usage\":{\"prompt_tokens\":1},\"text\":\"\\\"usage\\\":null\"}]";
+  const std::string stream = text + ",\"usage\":null}\r\n\r\n: ping\n\n" +
+                             R"(data: {"choices":[],"usage":{"prompt_tokens":12,"completion_tokens":34}})" +
+                             "\n\ndata: [DONE]\n\n";
+  UsageReader reader(UsageReader::Form::events_without_usage);
+  std::string passed;
+  for (std::string_view rest = stream; !rest.empty();) {
+    const auto piece = rest.substr(0, pick(1, 40));
+    passed += reader.read(piece);
+    rest.remove_prefix(piece.size());
+  }
+  RC_ASSERT(!reader.usage().final);
+  passed += reader.read({});
+  RC_ASSERT(passed == text + "}\r\n\r\n: ping\n\ndata: [DONE]\n\n");
+  RC_ASSERT(reader.usage().total() == 46);
+}
+
+}  // namespace
+}  // namespace semel
