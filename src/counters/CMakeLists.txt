@@ -5,7 +5,7 @@ semel_folder(counters
   PRIVATE Boost::headers)
 target_include_directories(semel_counters SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 
-pkg_check_modules(HIREDIS ${semel_required} IMPORTED_TARGET GLOBAL hiredis>=0.14)
-if(HIREDIS_FOUND)
+pkg_check_modules(SEMEL_HIREDIS ${semel_required} IMPORTED_TARGET GLOBAL hiredis>=0.14)
+if(SEMEL_HIREDIS_FOUND)
   add_subdirectory(redis)
 endif()

@@ -1,4 +1,8 @@
-find_package(Boost 1.81 REQUIRED COMPONENTS url)
+find_package(Boost 1.81 ${semel_required} COMPONENTS url)
+if(NOT TARGET Boost::url)
+  return()
+endif()
+
 semel_folder(http
   SOURCES call.cpp exchange.cpp head.cpp listener.cpp loop.cpp reader.cpp relay.cpp server.cpp stream.cpp
           upstreams.cpp url.cpp

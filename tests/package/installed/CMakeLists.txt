@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.25)
+project(installed LANGUAGES CXX)
+
+set(COMPONENTS limiter redis sqlite postgres relay CACHE STRING "One program is built for each")
+find_package(semel 0.1 REQUIRED COMPONENTS ${COMPONENTS})
+foreach(name IN LISTS COMPONENTS)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE semel::${name})
+endforeach()
+if(TARGET relay)
+  target_link_libraries(relay PRIVATE semel::sqlite)
+endif()
