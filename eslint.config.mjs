@@ -1,4 +1,11 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [{ ignores: ["build/"] }, js.configs.recommended, { languageOptions: { globals: globals.node } }];
+const browserFiles = ["src/admin/console/*.mjs"];
+
+export default [
+  { ignores: ["build/"] },
+  js.configs.recommended,
+  { ignores: browserFiles, languageOptions: { globals: globals.node } },
+  { files: browserFiles, languageOptions: { globals: globals.browser } },
+];
