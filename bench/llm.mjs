@@ -53,9 +53,9 @@ async function streams() {
   let hold = false;
   const provider = http.createServer(async (request, response) => {
     await once(request.resume(), "end");
-    response
-      .writeHead(200, { "Content-Type": "text/event-stream" })
-      [hold ? "write" : "end"]('data: {"choices":[{"delta":{"content":"a"}}]}\n\n');
+    response.writeHead(200, { "Content-Type": "text/event-stream" });
+    response.write('data: {"choices":[{"delta":{"content":"a"}}]}\n\n');
+    if (!hold) response.end();
   });
   await once(provider.listen({ port, host: "127.0.0.1", backlog: 4096 }), "listening");
   const semel = await startSemel("0,1", { port }, budget);

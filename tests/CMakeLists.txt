@@ -13,3 +13,6 @@ endfunction()
 
 add_subdirectory(unit)
 add_subdirectory(ledger)
+if(SEMEL_SANITIZE MATCHES "address")
+  add_subdirectory(fuzz)
+endif()

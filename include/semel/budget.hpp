@@ -75,9 +75,6 @@ class Reservation {
   /// As often as more is known. Whatever is never settled stays reserved.
   void settle(const LlmUsage& usage);
 
-  /// Its charges are these of the admission's.
-  std::size_t first_charge() const { return first_charge_; }
-
  private:
   struct Share {
     counters::Bucket* bucket = nullptr;
@@ -91,7 +88,7 @@ class Reservation {
   counters::BudgetState& budget_;
   LlmCall call_;
   const Admission& admission_;
-  std::size_t first_charge_;
+  Time began_at_;
   std::vector<Share> shares_;
 };
 

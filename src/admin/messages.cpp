@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/json.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "ledger/checks.hpp"
@@ -15,6 +16,7 @@ using ledger::MessageRecord;
 using ledger::MessageState;
 
 constexpr std::int64_t message_page = 1'000;
+constexpr std::int64_t max_remedied = 10'000;
 
 std::optional<Time> read_moment(const std::optional<std::string>& text) {
   if (!text) return std::nullopt;
@@ -116,9 +118,11 @@ Result<json::value> show_message(Ledger& ledger, const MessageChoice& choice) {
   });
 }
 
-Result<std::int64_t> remedy_messages(Ledger& ledger, const MessageChoice& choice, Remedy remedy,
-                                     const std::function<void(std::int64_t)>& progress) {
+Result<Remedied> remedy_messages(Ledger& ledger, const MessageChoice& choice, Remedy remedy, std::string_view who) {
   return ledger::guarded([&] {
+    if (!choice.id && !choice.destination && !choice.state && !choice.since && !choice.until) {
+      ledger::refuse("name a message, or choose some by destination, state, since or until");
+    }
     auto filter = filter_for(choice);
     if (filter.id) {
       const auto record = only_message(ledger, filter);
@@ -132,17 +136,26 @@ Result<std::int64_t> remedy_messages(Ledger& ledger, const MessageChoice& choice
     if (remedy == Remedy::retry) refuse_if_any_is_old(ledger, filter);
 
     auto& outbox = *ledger.session().outbox;
-    std::int64_t changed = 0;
-    for_each_page(ledger, filter, INT64_MAX, [&](const std::vector<MessageRecord>& page) {
+    Remedied done;
+    const auto change = [&](const std::vector<MessageRecord>& page) {
       std::map<std::string, std::vector<std::int64_t>> numbers;
       for (const auto& record : page) numbers[record.destination].push_back(record.number);
       for (const auto& [destination, some] : numbers) {
-        changed += remedy == Remedy::discard ? outbox.discard(destination, some) : outbox.retry(destination, some);
+        const auto count =
+            remedy == Remedy::discard ? outbox.discard(destination, some) : outbox.retry(destination, some);
+        done.changed += count;
+        if (count == 0) continue;
+        log::info(
+            concat("operator: ", who, remedy == Remedy::discard ? " discarded " : " retried ",
+                   filter.id ? "the message " + *filter.id : concat(count, " ", name_of(*filter.state), " messages"),
+                   " of ", destination));
       }
-      progress(changed);
-    });
-    if (filter.id && changed == 0) ledger::refuse("the message is being sent just now; look at it again");
-    return changed;
+      done.next = page.back().number;
+    };
+    if (for_each_page(ledger, filter, max_remedied, change) < max_remedied) done.next.reset();
+    if (filter.id && done.changed == 0)
+      throw ledger::Failure("the message is being sent just now; look at it again", Error::Kind::conflict);
+    return done;
   });
 }
 

@@ -30,8 +30,14 @@ Result<boost::json::value> show_message(Ledger& ledger, const MessageChoice& cho
 
 enum class Remedy : std::uint8_t { retry, forced_retry, discard };
 
-/// Takes the dead letters among those chosen, unless an id or another state is named. Says how many it changed.
-Result<std::int64_t> remedy_messages(Ledger& ledger, const MessageChoice& choice, Remedy remedy,
-                                     const std::function<void(std::int64_t)>& progress);
+struct Remedied {
+  std::int64_t changed = 0;
+  /// The `before` with which to go on, if there may be more.
+  std::optional<std::int64_t> next;
+};
+
+/// Takes the dead letters among those chosen, unless an id or another state is named: up to 10,000 in one call. It logs
+/// the change as the work of `who`.
+Result<Remedied> remedy_messages(Ledger& ledger, const MessageChoice& choice, Remedy remedy, std::string_view who);
 
 }  // namespace semel::admin

@@ -1,9 +1,12 @@
 #include "cli/commands.hpp"
 
+#include <unistd.h>
+
 #include <boost/json/serialize.hpp>
 #include <iomanip>
 #include <iostream>
 
+#include "admin/token.hpp"
 #include "base/text.hpp"
 #include "gateway/server.hpp"
 
@@ -32,6 +35,8 @@ Result<Ledger> existing_ledger(const config::Flags& flags) {
   return store ? (*store)->open_ledger(ledger::Store::User::person) : store.error();
 }
 
+std::string operator_name() { return concat("the command line, as user ", getuid(), ","); }
+
 std::string shown(const boost::json::value& value) {
   if (value.is_null()) return {};
   if (!value.is_object()) return value.is_string() ? printable(value.get_string()) : boost::json::serialize(value);
@@ -58,6 +63,7 @@ Result<> check(const config::Flags& flags) {
   if (auto loaded = gateway::Server::check(*settings); !loaded) return loaded;
   if (auto usable = choose_store(settings->ledger)->check(); !usable) return usable;
   if (const auto counters = open_counters(settings->counters); !counters) return counters.error();
+  if (auto token = settings->admin ? admin::check_token(*settings->admin) : Result<>(); !token) return token;
   for (const auto& warning : settings->warnings) std::cerr << "warning: " << warning << '\n';
   std::cout << concat("The settings are valid. Limits: ", settings->limits.size(),
                       ". Routes: ", settings->routes.size(), ".\n");

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "admin/keys.hpp"
 #include "admin/messages.hpp"
 #include "config/load.hpp"
 #include "ledger/store.hpp"
@@ -21,6 +22,9 @@ Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags
 
 Result<Ledger> existing_ledger(const config::Flags& flags);
 
+/// For the log of changes.
+std::string operator_name();
+
 /// For a terminal: text made printable, and nothing for null.
 std::string shown(const boost::json::value& value);
 /// As JSON, or a line for each member and for each item of a list.
@@ -31,12 +35,7 @@ Result<> check(const config::Flags& flags);
 Result<> migrate(const config::Flags& flags, bool print);
 
 struct KeysOptions {
-  /// An idempotency key, or the id that `list` prints.
-  std::string name;
-  std::optional<std::string> state;
-  std::optional<std::string> tenant;
-  std::optional<std::string> principal;
-  std::optional<std::string> use_case;
+  admin::KeyChoice choice;
   std::int64_t limit = 100;
   bool json = false;
   bool force = false;

@@ -65,13 +65,13 @@ class CommandLine {
     keys.require_subcommand(1);
     const auto add_keys_command = [&](const char* name, const char* description, auto action) -> CLI::App& {
       auto& command = add_on_records(keys, name, description, action, keys_);
-      command.add_option("--tenant", keys_.tenant, "Only this tenant's");
-      command.add_option("--principal", keys_.principal, "Only this caller's");
-      command.add_option("--use-case", keys_.use_case, "Only those of this use case");
+      command.add_option("--tenant", keys_.choice.tenant, "Only this tenant's");
+      command.add_option("--principal", keys_.choice.principal, "Only this caller's");
+      command.add_option("--use-case", keys_.choice.use_case, "Only those of this use case");
       return command;
     };
     auto& list = add_keys_command("list", "List keys, newest first.", list_keys);
-    list.add_option("--state", keys_.state)
+    list.add_option("--state", keys_.choice.state)
         ->check(CLI::IsMember({"running", "finished", "unknown", "not_kept", "repeatable"}));
     list.add_option("--limit", keys_.limit, "How many at most; the default is 100")->check(CLI::Range(1, 1'000'000));
 
@@ -80,7 +80,7 @@ class CommandLine {
         add_keys_command("resolve", "The request took effect: store the reply that retries get.", resolve_key);
     auto& release = add_keys_command("release", "The request did not take effect: let a retry run it.", release_key);
     for (auto* command : {&show, &resolve, &release}) {
-      command->add_option("key", keys_.name, "The Idempotency-Key, or the id that list prints")->required();
+      command->add_option("key", keys_.choice.name, "The Idempotency-Key, or the id that list prints")->required();
     }
     for (auto* command : {&resolve, &release}) command->add_flag("--force", keys_.force, "Also if the key is finished");
     resolve.add_option("--status", keys_.status, "The reply's status")->required()->check(CLI::Range(200, 599));

@@ -2,7 +2,6 @@
 #include <iomanip>
 #include <iostream>
 
-#include "base/log.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 
@@ -10,21 +9,19 @@ namespace semel::cli {
 namespace {
 
 Result<> remedy(const config::Flags& flags, const OutboxOptions& options, admin::Remedy remedy) {
-  const auto& choice = options.choice;
-  if (!choice.id && !choice.destination && !choice.state && !choice.since && !choice.until) {
-    return Error{"name a message, or choose some with --destination, --state, --since or --until"};
-  }
-  log::Throttle throttle;
-  (void)throttle.due();
-  const auto progress = [&](std::int64_t count) {
-    if (throttle.due()) std::cerr << count << " so far\n";
-  };
   auto ledger = existing_ledger(flags);
-  const auto changed = ledger ? admin::remedy_messages(*ledger, choice, remedy, progress) : ledger.error();
-  if (!changed) return changed.error();
+  if (!ledger) return ledger.error();
+  auto choice = options.choice;
+  std::int64_t changed = 0;
+  do {
+    const auto done = admin::remedy_messages(*ledger, choice, remedy, operator_name());
+    if (!done) return done.error();
+    changed += done->changed;
+    choice.before = done->next;
+  } while (choice.before);
   const bool discards = remedy == admin::Remedy::discard;
-  std::cout << (options.json ? concat(discards ? R"({"discarded":)" : R"({"retried":)", *changed, "}\n")
-                             : concat(discards ? "Discarded: " : "To be tried again now: ", *changed, ".\n"));
+  std::cout << (options.json ? concat(discards ? R"({"discarded":)" : R"({"retried":)", changed, "}\n")
+                             : concat(discards ? "Discarded: " : "To be tried again now: ", changed, ".\n"));
   return {};
 }
 

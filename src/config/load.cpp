@@ -72,8 +72,8 @@ LedgerSettings read_ledger(const Value& root, const Flags& flags) {
   if (const auto v = root["migrate"]) ledger.migrate = v.flag();
   const auto value = root["ledger"];
   if (!value) {
-    if (std::getenv("KUBERNETES_SERVICE_HOST") != nullptr) {
-      value.fail(R"(has to be named under Kubernetes, where the default file would vanish with the pod; )"
+    if (std::getenv("KUBERNETES_SERVICE_HOST") != nullptr || std::getenv("SEMEL_IN_IMAGE") != nullptr) {
+      value.fail(R"(has to be named under Kubernetes and in a container, where the default file would vanish; )"
                  R"(put it on a volume, as in "sqlite:/data/semel.db")");
     }
     ledger.sqlite_path = std::filesystem::path(flags.config.value_or("")).parent_path() / "semel.db";
@@ -112,6 +112,20 @@ void read_counters(const Value& root, CounterSettings& counters) {
   if (const auto v = root["counters_ca"]) counters.redis.ca_file = v.path();
 }
 
+void read_admin(const Value& section, Settings& settings) {
+  if (!section) return;
+  section.allow_only({"listen", "token", "token_file"});
+  auto& admin = settings.admin.emplace();
+  if (const auto v = section["listen"]) admin.listen = v.checked(HostPort::parse(v.text()));
+  if (section["token"] && section["token_file"]) section.fail("has a token or a token_file, not both");
+  admin.token_file = section["token_file"] ? section["token_file"].path() : section.beside_file("semel-admin-token");
+  if (const auto v = section["token"]) {
+    admin.token = trim(v.text());
+    if (admin.token.empty()) v.fail("must not be empty; leave it out to have one made");
+    if (admin.token.size() < 16) settings.warnings.push_back(v.located("under 16 characters, a token can be guessed"));
+  }
+}
+
 void read_server(const Value& root, Settings& settings) {
   if (const auto v = root["listen"]) settings.listen = v.checked(HostPort::parse(v.text()));
   if (const auto tls = root["tls"]) {
@@ -121,6 +135,8 @@ void read_server(const Value& root, Settings& settings) {
   }
   if (const auto v = root["threads"]) settings.threads = static_cast<int>(v.integer(1, 256));
   read_counters(root, settings.counters);
+  read_admin(root["admin"], settings);
+  if (const auto v = root["drain_delay"]) settings.drain_delay = v.duration({});
   settings.trusted_proxies = root["trusted_proxies"].networks();
   for (const auto& item : root["cors_origins"].list()) settings.cors_origins.push_back(read_origin(item));
   if (const auto v = root["access_log"]) settings.access_log = v.text() == "stdout" ? "stdout" : v.path();
@@ -136,35 +152,13 @@ auto read_checked(const Flags& flags, Read read) -> Result<decltype(read(std::de
   try {
     const auto document = read_document(flags);
     const Value root(&document, "");
-    root.allow_only({"listen",
-                     "tls",
-                     "upstream",
-                     "upstream_timeout",
-                     "upstream_host",
-                     "upstream_ca",
-                     "threads",
-                     "ledger",
-                     "migrate",
-                     "counters",
-                     "counters_prefix",
-                     "counters_timeout",
-                     "counters_lease",
-                     "counters_ca",
-                     "trusted_proxies",
-                     "limits",
-                     "cors_origins",
-                     "access_log",
-                     "client_timeout",
-                     "idle_timeout",
-                     "drain_timeout",
-                     "max_connections",
-                     "max_buffered",
-                     "identity",
-                     "limit",
-                     "idempotency",
-                     "budget",
-                     "destination",
-                     "route"});
+    root.allow_only(
+        {"listen",         "tls",          "upstream",        "upstream_timeout", "upstream_host",   "upstream_ca",
+         "threads",        "ledger",       "migrate",         "counters",         "counters_prefix", "counters_timeout",
+         "counters_lease", "counters_ca",  "trusted_proxies", "limits",           "cors_origins",    "access_log",
+         "client_timeout", "idle_timeout", "drain_delay",     "drain_timeout",    "admin",           "max_connections",
+         "max_buffered",   "identity",     "limit",           "idempotency",      "budget",          "destination",
+         "route"});
     return read(root);
   } catch (const Invalid& invalid) {
     return Error{invalid.what()};

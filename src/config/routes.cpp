@@ -116,7 +116,9 @@ RouteSettings read_route(const Value& section, Settings& settings) {
     route.upstream.timeout = std::max<Duration>(route.upstream.timeout, std::chrono::seconds{600});
   }
   read_upstream(section, route.upstream);
-  if (!route.upstream.url) section.fail("needs an upstream, of its own or at the top level");
+  // Another proxy may ask the admin listener about a route, and forward the request itself.
+  if (!route.upstream.url && (!settings.admin || section["webhook"]))
+    section.fail("needs an upstream, of its own or at the top level");
   if (const auto v = section["inherit_limits"]) route.inherit_limits = v.flag();
   if (!route.inherit_limits) route.limits.clear();
   add_limits(section["limits"], settings, route.limits);
@@ -169,7 +171,7 @@ void read_routes(const Value& root, Settings& settings) {
   }
   for (const auto& destination : settings.destinations)
     used.insert(destination.limits.begin(), destination.limits.end());
-  if (!settings.has_gateway() && settings.destinations.empty()) {
+  if (!settings.has_gateway() && settings.destinations.empty() && !settings.admin) {
     throw Invalid(
         R"(there is no upstream; give --upstream http://127.0.0.1:3000, or set upstream at the top of the file)");
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -160,6 +161,15 @@ struct CounterSettings {
   bool operator==(const CounterSettings&) const = default;
 };
 
+struct AdminSettings {
+  HostPort listen{"127.0.0.1", 8081};
+  /// Empty for the one in the file, which is made if it is missing.
+  std::string token;
+  std::string token_file;
+
+  bool operator==(const AdminSettings&) const = default;
+};
+
 struct TlsSettings {
   std::string certificate;
   std::string key;
@@ -173,11 +183,13 @@ struct Settings {
   int threads = 0;
   LedgerSettings ledger;
   CounterSettings counters;
+  std::optional<AdminSettings> admin;
   std::vector<Network> trusted_proxies;
   std::vector<std::string> cors_origins;
   std::string access_log;
   Duration client_timeout = std::chrono::seconds{30};
   Duration idle_timeout = std::chrono::seconds{75};
+  Duration drain_delay{};
   Duration drain_timeout = std::chrono::seconds{30};
   std::size_t max_connections = 50'000;
   std::size_t max_buffered = std::size_t{256} << 20;
@@ -189,7 +201,10 @@ struct Settings {
   RouteSettings unmatched;
   std::vector<DestinationSettings> destinations;
 
-  bool has_gateway() const { return unmatched.upstream.url || !routes.empty(); }
+  bool has_gateway() const {
+    return unmatched.upstream.url ||
+           std::ranges::any_of(routes, [](const auto& route) { return route.upstream.url.has_value(); });
+  }
 
   /// What is allowed but probably not meant.
   std::vector<std::string> warnings;

@@ -22,6 +22,7 @@ struct counters::Bucket {
   std::shared_ptr<Limiter> corrections;
   /// Until when someone else is taken to be using the account too.
   std::atomic<Time> shared_until{};
+  std::atomic<int> shortfalls_in_a_row{0};
 };
 
 struct counters::BudgetState {
@@ -127,7 +128,7 @@ std::vector<Budget::Balance> Budget::balances() const {
 }
 
 Reservation::Reservation(Budget& budget, LlmCall call, Admission& admission, Duration max_wait)
-    : budget_(*budget.state_), call_(std::move(call)), admission_(admission), first_charge_(admission.size()) {
+    : budget_(*budget.state_), call_(std::move(call)), admission_(admission) {
   shares_.reserve(budget_.buckets.size());
   for (auto& bucket : budget_.buckets) {
     const auto capacity = bucket.kept.capacity();
@@ -143,6 +144,7 @@ Reservation::Reservation(Budget& budget, LlmCall call, Admission& admission, Dur
 }
 
 void Reservation::begin() {
+  began_at_ = budget_.clock->now();
   for (auto& share : shares_)
     share.bucket->balance->adjust("", share.wanted - std::exchange(share.charged, share.wanted));
 }
@@ -182,7 +184,13 @@ void Reservation::correct(const Share& share, std::int64_t provider_has) {
   // What others use is learned late, so while there are others, a fifth of the bucket is left to them.
   const Time now = budget_.clock->now();
   const bool with_others = now < bucket.shared_until.load();
-  if (shortfall + (with_others ? quota / 5 : 0) <= margin / 2) return;
+  if (shortfall + (with_others ? quota / 5 : 0) <= margin / 2) return (void)(bucket.shortfalls_in_a_row = 0);
+  // A call that was overtaken on its way shows a shortfall too, but the next one does not. Until it is sure, only what
+  // the provider can have by now counts.
+  if (++bucket.shortfalls_in_a_row < (with_others ? 2 : 6)) {
+    return bucket.balance->lower_to("", provider_has + (rounded ? 500 : 1) + refill_in(bucket.stated, now - began_at_));
+  }
+  bucket.shortfalls_in_a_row = 0;
   bucket.shared_until = now + bucket.stated.window;
   shortfall += quota / 5;
 

@@ -7,7 +7,6 @@
 namespace semel {
 
 Admission::Status Admission::ask_store() {
-  using Op = counters::Demand::Op;
   auto& first = parts_.front();
   if (parts_.size() == 1 && first.max_wait == Duration::zero() && !first.has_own_clock) {
     if (const auto known = first.shared->recall(first.counter.tag, first.cost, first.now)) {
@@ -29,8 +28,8 @@ Admission::Status Admission::ask_store() {
   inquiry->demands.reserve(parts_.size());
   for (auto& part : parts_) {
     auto& demand = inquiry->demands.emplace_back(std::move(part.demand));
-    demand.op = part.shadow ? Op::shadow : Op::take;
-    if (has_to_wait) demand.op = Op::peek;
+    demand.op = part.shadow ? counters::Demand::Op::shadow : counters::Demand::Op::take;
+    if (has_to_wait) demand.op = counters::Demand::Op::peek;
   }
   return submit(std::move(inquiry));
 }

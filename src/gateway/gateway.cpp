@@ -6,9 +6,9 @@
 
 namespace semel::gateway {
 
-Gateway::Gateway(http::Loop& loop, ledger::KeyLedger& ledger, std::atomic<std::size_t>& buffered_bytes,
-                 std::shared_ptr<const Plan> plan)
-    : services_{loop, http::Upstreams(loop), LedgerQueue(ledger, loop), buffered_bytes} {
+Gateway::Gateway(http::Loop& loop, Common& common, std::shared_ptr<const Plan> plan)
+    : services_{loop, http::Upstreams(loop), LedgerQueue(common.ledger, loop), common.buffered_bytes},
+      tally_(common.traffic.add_tally()) {
   use(std::move(plan));
 }
 
@@ -20,7 +20,7 @@ void Gateway::use(std::shared_ptr<const Plan> plan) {
 
 http::Task<> Gateway::handle(http::Exchange& exchange) {
   Request request{exchange, exchange.request(), services_, plan_};
-  const Time started = plan_->access_log ? steady_clock().now() : Time{};
+  const Time started = start_time();
   Admission admission;
 
   Refusal refusal = find_route(request);
@@ -40,13 +40,51 @@ http::Task<> Gateway::handle(http::Exchange& exchange) {
     }
   }
   if (refusal) send_problem(request, *refusal);
-  write_access_log(request, started);
+  record(request, started);
 }
 
 void Gateway::refuse(http::Exchange& exchange, const http::Fault& fault) {
   Request request{exchange, exchange.request(), services_, plan_, exchange.client().address};
   send_problem(request, problem_for(fault));
-  write_access_log(request, steady_clock().now());
+  record(request, start_time());
+}
+
+http::Task<> Gateway::judge(http::Exchange& exchange, const http::Head& original, bool forbids) {
+  Request request{.exchange = exchange,
+                  .head = original,
+                  .services = services_,
+                  .plan = plan_,
+                  .only_asked = true,
+                  .outcome = "allowed"};
+  const Time started = start_time();
+  Admission admission;
+  Refusal refusal = find_route(request);
+  if (!refusal) co_await identify(request);
+  if (!refusal) refusal = co_await apply_limits(request, request.route_settings().limits, admission);
+  if (!refusal) refusal = require_identity(request);
+  if (refusal) {
+    if (forbids && refusal->status != 401 && refusal->status < 500) refusal->status = 403;
+    send_problem(request, *refusal);
+  } else {
+    exchange.begin_reply(200, "OK") += request.standing.fields;
+    exchange.end_with({});
+  }
+  record(request, started);
+}
+
+Time Gateway::start_time() const { return plan_->access_log || plan_->settings.admin ? steady_clock().now() : Time{}; }
+
+void Gateway::record(const Request& request, Time started) {
+  write_access_log(request, started);
+  if (!request.settings().admin) return;
+  tally_.count(request);
+  const auto& route = (request.route != nullptr ? request.route_settings() : request.settings().unmatched).match;
+  auto& [durations, outcomes] = counts_[route];
+  if (durations == nullptr) durations = &request_durations(route);
+  durations->observe(steady_clock().now() - started);
+  auto known = std::ranges::find(outcomes, request.outcome, [](const auto& each) { return each.first; });
+  if (known == outcomes.end()) known = outcomes.emplace(known, request.outcome, &request_count(route, request.outcome));
+  known->second->add();
 }
 
 }  // namespace semel::gateway

@@ -13,6 +13,7 @@ using PartKind = config::KeyPart::Kind;
 struct Applied {
   const config::LimitSettings* settings;
   const Quota* quota;
+  const LimitCounts* counts;
 };
 using AppliedLimits = boost::container::static_vector<Applied, Admission::max_charges>;
 
@@ -88,7 +89,7 @@ AppliedLimits add_charges(const Request& request, std::span<const std::size_t> l
     const auto cost =
         quota.limit.algorithm == Algorithm::concurrent || settings.counts_tokens ? 1 : request.route_settings().cost;
     admission.add({*quota.limiter, key, cost, settings.max_wait, settings.shadow});
-    applied.push_back({&settings, &quota});
+    applied.push_back({&settings, &quota, &limit.counts});
   }
   return applied;
 }
@@ -105,7 +106,7 @@ void describe_standing(Request& request, const AppliedLimits& applied, const Adm
     return std::tuple(static_cast<bool>(decision), decision.remaining, -reset);
   };
   for (std::size_t i = 0; i < applied.size(); ++i) {
-    const auto& [settings, quota] = applied[i];
+    const auto& [settings, quota, counts] = applied[i];
     if (settings->shadow) continue;
     if (!tightest) out.reserve(200);
     const auto& decision = admission.decision(i);
@@ -114,7 +115,7 @@ void describe_standing(Request& request, const AppliedLimits& applied, const Adm
     if (!tightest || tightness(i) < tightness(*tightest)) tightest = i;
   }
   if (!tightest) return;
-  for (std::string_view before = "\r\nRateLimit-Policy: "; const auto& [settings, quota] : applied) {
+  for (std::string_view before = "\r\nRateLimit-Policy: "; const auto& [settings, quota, counts] : applied) {
     if (!settings->shadow) append(out, std::exchange(before, ", "), quota->policy);
   }
 
@@ -136,6 +137,16 @@ void note_shadow_refusals(Request& request, const AppliedLimits& applied, const 
   if (request.shadow_refusals.empty() || !throttle.due()) return;
   log::info(
       concat("shadow limit ", request.shadow_refusals, " would have refused a request from ", request.client.text()));
+}
+
+void count_decisions(const AppliedLimits& applied, const Admission& admission) {
+  for (std::size_t i = 0; i < applied.size(); ++i) {
+    const auto& [settings, quota, counts] = applied[i];
+    const auto& decision = admission.decision(i);
+    auto& refusals = settings->shadow ? counts->shadow_refused : counts->refused;
+    (decision ? counts->allowed : refusals).add();
+    if (decision.without_store) counts->without_store.add();
+  }
 }
 
 Problem too_many(const Request& request, const AppliedLimits& applied, const Admission& admission) {
@@ -182,10 +193,11 @@ http::Task<Refusal> apply_limits(Request& request, std::span<const std::size_t> 
     co_await client.signal.wait(http::now() + admission.poll_after());
     if (!client.stream.ended() || admission.is_asking()) status = admission.poll();
   }
+  if (request.settings().admin) count_decisions(applied, admission);
+  if (request.metering != nullptr) request.metering->end_wait(status == Admission::Status::admitted);
   describe_standing(request, applied, admission);
   note_shadow_refusals(request, applied, admission);
   if (status != Admission::Status::admitted) co_return too_many(request, applied, admission);
-  if (request.metering != nullptr) request.metering->admit();
   co_return std::nullopt;
 }
 

@@ -50,6 +50,11 @@ Metering::~Metering() {
   if (!admitted_) return;
   if (!sent_ && reservation_) reservation_->cancel();
   if (!sent_) return;
+  if (budget_ != nullptr && reader_) {
+    const auto output = reader_->usage().output.value_or(0);
+    budget_->counts.input_tokens.add(reader_->usage().total() - output);
+    budget_->counts.output_tokens.add(output);
+  }
   // Dropping a stream before its usage must not be a way round a quota.
   const auto seen = reader_ ? reader_->usage().total() : 0;
   constexpr std::int64_t guessed_output = 1'024;
@@ -84,14 +89,22 @@ Duration Metering::patience() const {
 
 void Metering::add_budget(Admission& admission) {
   if (budget_ == nullptr) return;
+  budget_->counts.waiting.add();
+  queued_at_ = steady_clock().now();
   // The provider will refuse a call with no model, and count only the request. A budget for every model may stand in
   // front of a server that has the model in its URL.
   const bool only_a_request = call_.model.empty() && !budget_->settings.models.empty();
   reservation_.emplace(*budget_->budget, only_a_request ? LlmCall{.max_output = 0} : call_, admission, patience());
 }
 
-void Metering::admit() {
-  admitted_ = true;
+void Metering::end_wait(bool admitted) {
+  if (budget_ != nullptr) {
+    budget_->counts.waiting.add(-1);
+    budget_->counts.waits.observe(steady_clock().now() - queued_at_);
+    (admitted ? budget_->counts.admitted : budget_->counts.refused).add();
+  }
+  admitted_ = admitted;
+  if (!admitted) return;
   if (reservation_) reservation_->begin();
   hides_usage_ = !quotas_.empty() && endpoint_ == "completions" && call_.streams && !call_.asks_for_usage;
   if (hides_usage_) rules::ask_for_usage(body_, call_);
@@ -102,6 +115,7 @@ void Metering::begin_sending() { sent_ = true; }
 void Metering::take_head(const http::Head& reply) {
   share_.release();
   if (reservation_) reservation_->observe(reply.status, [&](std::string_view name) { return reply.find(name).value; });
+  if (budget_ != nullptr && reply.status == 429) budget_->counts.provider_refused.add();
   // A refusal has used no tokens of the caller's.
   if (reply.status / 100 != 2) return quotas_.clear();
   const auto coding = reply.find("Content-Encoding").value;

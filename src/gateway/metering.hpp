@@ -27,7 +27,7 @@ class Metering final : public http::BodyFilter {
   /// After the limits' charges.
   void add_budget(Admission& admission);
   const PlannedBudget* budget() const { return budget_; }
-  void admit();
+  void end_wait(bool admitted);
 
   /// For the upstream. The caller may empty it.
   std::string& body() { return body_; }
@@ -51,6 +51,7 @@ class Metering final : public http::BodyFilter {
   std::optional<Reservation> reservation_;
   std::vector<std::pair<Limiter*, std::string>> quotas_;
   std::optional<UsageReader> reader_;
+  Time queued_at_;
   bool hides_usage_ = false;
   bool admitted_ = false;
   bool sent_ = false;

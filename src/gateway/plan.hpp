@@ -8,6 +8,7 @@
 
 #include "base/log.hpp"
 #include "config/settings.hpp"
+#include "gateway/counts.hpp"
 #include "gateway/tokens.hpp"
 #include "http/server.hpp"
 #include "http/upstreams.hpp"
@@ -27,11 +28,13 @@ struct PlannedLimit {
   const config::LimitSettings& settings;
   Quota standard;
   std::map<std::string, Quota, std::less<>> overrides;
+  LimitCounts counts{settings.name};
 };
 
 struct PlannedBudget {
   const config::BudgetSettings& settings;
   std::unique_ptr<Budget> budget;
+  BudgetCounts counts{settings.name};
 };
 
 struct Route {

@@ -118,8 +118,7 @@ void send_receipt(Request& request, const ledger::StoredReply& receipt, const ht
 void send_problem(Request& request, const Problem& problem) {
   request.outcome = problem.code;
   if (request.exchange.status() != 0) return;
-  const auto title = http::reason_for(problem.status);
-  auto& out = request.exchange.begin_reply(problem.status, title);
+  auto& out = request.exchange.begin_reply(problem.status, http::reason_for(problem.status));
   append(out, "Date: ", http::current_date(), "\r\nContent-Type: application/",
          request.metering != nullptr ? "json" : "problem+json", "\r\nCache-Control: no-store\r\n",
          request.standing.fields);
@@ -129,14 +128,17 @@ void send_problem(Request& request, const Problem& problem) {
   allow_origin(out, request);
   expose_fields(out, request);
 
-  if (request.metering != nullptr)
-    return request.exchange.end_with(in_providers_shape(request.metering->provider(), problem));
+  request.exchange.end_with(request.metering != nullptr ? in_providers_shape(request.metering->provider(), problem)
+                                                        : problem_json(problem));
+}
+
+std::string problem_json(const Problem& problem) {
   const bool limited = !problem.violated.empty();
-  request.exchange.end_with(
-      concat(R"({"type":")", limited ? "https://iana.org/assignments/http-problem-types#quota-exceeded" : "about:blank",
-             R"(","title":")", title, R"(","status":)", problem.status, R"(,"code":")", problem.code, R"(","detail":)",
-             json_quoted(problem.detail), limited ? R"(,"violated-policies":[)" : "", problem.violated,
-             limited ? "]}\n" : "}\n"));
+  return concat(R"({"type":")",
+                limited ? "https://iana.org/assignments/http-problem-types#quota-exceeded" : "about:blank",
+                R"(","title":")", http::reason_for(problem.status), R"(","status":)", problem.status, R"(,"code":")",
+                problem.code, R"(","detail":)", json_quoted(problem.detail), limited ? R"(,"violated-policies":[)" : "",
+                problem.violated, limited ? "]}\n" : "}\n");
 }
 
 Problem problem_for(const http::Fault& fault) {

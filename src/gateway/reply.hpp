@@ -25,6 +25,7 @@ void send_receipt(Request& request, const ledger::StoredReply& receipt, const ht
 /// If another reply has already begun, this one is only logged, and the connection is cut.
 void send_problem(Request& request, const Problem& problem);
 
+std::string problem_json(const Problem& problem);
 Problem problem_for(const http::Fault& fault);
 
 }  // namespace semel::gateway

@@ -71,6 +71,8 @@ struct Request {
   Address client;
   bool via_trusted_proxy = false;
   bool preflight = false;
+  /// Another proxy has the request, and only asks whether it may pass.
+  bool only_asked = false;
   const Route* route = nullptr;
   rules::Segments segments;
   Identity identity;

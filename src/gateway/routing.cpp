@@ -32,7 +32,7 @@ Address forwarded_client(const http::Head& head, Address client, std::span<const
 void find_client(Request& request) {
   const auto& peer = request.exchange.client();
   const auto& trusted = request.settings().trusted_proxies;
-  request.via_trusted_proxy = contains(trusted, peer.address);
+  request.via_trusted_proxy = request.only_asked || contains(trusted, peer.address);
   request.client = request.via_trusted_proxy ? forwarded_client(request.head, peer.address, trusted) : peer.address;
 
   static std::atomic<bool> warned{false};
@@ -57,15 +57,16 @@ Refusal find_route(Request& request) {
   request.route = match.route ? &request.plan->routes[*match.route] : &request.plan->unmatched;
   request.segments = std::move(match.segments);
   const auto& route = request.route_settings();
-  if (!route.upstream.url) return Problem{404, "ROUTE_NOT_FOUND", "No route matches this request."};
+  if (!route.upstream.url && !request.only_asked)
+    return Problem{404, "ROUTE_NOT_FOUND", "No route matches this request."};
 
   // A doubtful spelling may lead into a route's rules, but never into its exemptions or out of its part of the
   // upstream.
   const auto& usual = request.settings().unmatched;
   const bool exempts = !route.inherit_limits || route.cost == 0 || route.stripped_segments > 0 ||
                        !route.set_headers.empty() || (usual.idempotency.enabled && !route.idempotency.enabled);
-  const bool escapes =
-      !route.upstream.url->target.empty() && rules::climbs_out(rules::without_segments(path, route.stripped_segments));
+  const bool escapes = route.upstream.url && !route.upstream.url->target.empty() &&
+                       rules::climbs_out(rules::without_segments(path, route.stripped_segments));
   if (match.ambiguous || (match.uncertain && exempts) || escapes) {
     return Problem{400, "PATH_AMBIGUOUS",
                    "Servers read this path in different ways. Send it without dot segments, semicolons, backslashes or "

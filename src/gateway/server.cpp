@@ -35,8 +35,7 @@ std::int64_t usable_cpus() {
 
 class Server::Worker {
  public:
-  Worker(Server& server, ledger::KeyLedger& ledger)
-      : server_(server), gateway_(loop_, ledger, server.buffered_bytes_, server.plan_) {}
+  explicit Worker(Server& server) : server_(server), gateway_(loop_, *server.common_, server.plan_) {}
 
   http::Loop& loop() { return loop_; }
   Gateway& gateway() { return gateway_; }
@@ -56,14 +55,14 @@ class Server::Worker {
   }
 
   http::Detached serve(http::Accepted accepted) {
-    const auto open = ++server_.connections_;
-    const auto most = gateway_.plan().settings.max_connections;
+    const auto open = ++server_.common_->connections;
+    const auto most = gateway_.plan()->settings.max_connections;
     if (open > most + max_refused_connections) {
       close(accepted.socket);
     } else {
       co_await http::serve(loop_, accepted, gateway_, open <= most);
     }
-    --server_.connections_;
+    --server_.common_->connections;
   }
 
  private:
@@ -82,10 +81,10 @@ Result<std::unique_ptr<Server>> Server::start(config::Settings settings, std::sh
                                               ledger::KeyLedger& ledger) {
   auto plan = Plan::build(std::move(settings), std::move(counters), nullptr);
   if (!plan) return plan.error();
-  auto server = std::make_unique<Server>();
+  auto server = std::make_unique<Server>(ledger);
   server->plan_ = std::move(*plan);
   const auto threads = server->settings().threads > 0 ? server->settings().threads : usable_cpus();
-  for (auto i = threads; i > 0; --i) server->workers_.push_back(std::make_unique<Worker>(*server, ledger));
+  for (auto i = threads; i > 0; --i) server->workers_.push_back(std::make_unique<Worker>(*server));
 
   Result<std::unique_ptr<http::Listener>> listener;
   if (server->settings().has_gateway()) {
@@ -102,7 +101,7 @@ Result<std::unique_ptr<Server>> Server::start(config::Settings settings, std::sh
   return server;
 }
 
-Server::Server() = default;
+Server::Server(ledger::KeyLedger& ledger) : common_(std::make_unique<Common>(ledger)) {}
 
 Server::~Server() {
   workers_.front()->loop().post([this] {
@@ -117,8 +116,6 @@ Server::~Server() {
 
 const config::Settings& Server::settings() const { return plan_->settings; }
 
-const relay::Targets& Server::targets() const { return plan_->targets; }
-
 void Server::dispatch(const http::Accepted& accepted) {
   auto& worker = *workers_[next_worker_++ % workers_.size()];
   worker.loop().post([&worker, accepted] { worker.serve(accepted); });
@@ -127,9 +124,10 @@ void Server::dispatch(const http::Accepted& accepted) {
 Result<> Server::reload(config::Settings settings) {
   const auto& old = plan_->settings;
   if (settings.listen != old.listen || settings.threads != old.threads || settings.ledger != old.ledger ||
-      settings.counters != old.counters || settings.has_gateway() != old.has_gateway()) {
+      settings.counters != old.counters || settings.admin != old.admin || settings.has_gateway() != old.has_gateway()) {
     return Error{
-        "listen, threads, ledger, migrate, counters and whether there is an upstream change only with a restart"};
+        "listen, threads, ledger, migrate, counters, admin and whether there is an upstream change only with a "
+        "restart"};
   }
   auto plan = Plan::build(std::move(settings), plan_->counters, plan_.get());
   if (!plan) return plan.error();

@@ -6,7 +6,6 @@
 
 #include "config/settings.hpp"
 #include "ledger/key_ledger.hpp"
-#include "relay/target.hpp"
 
 namespace semel::http {
 class Listener;
@@ -15,6 +14,7 @@ struct Accepted;
 
 namespace semel::gateway {
 
+struct Common;
 struct Plan;
 
 /// The gateway's threads and its listening socket. One thread controls it, and none of its calls blocks.
@@ -26,14 +26,15 @@ class Server {
   static Result<std::unique_ptr<Server>> start(config::Settings settings, std::shared_ptr<CounterStore> counters,
                                                ledger::KeyLedger& ledger);
 
-  Server();
+  explicit Server(ledger::KeyLedger& ledger);
   /// Cuts short whatever is still running, and waits for the threads.
   ~Server();
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 
   const config::Settings& settings() const;
-  const relay::Targets& targets() const;
+  const std::shared_ptr<const Plan>& plan() const { return plan_; }
+  Common& common() { return *common_; }
   const HostPort& address() const { return address_; }
 
   /// If it fails, the old settings go on.
@@ -50,8 +51,7 @@ class Server {
 
   std::shared_ptr<const Plan> plan_;
   HostPort address_;
-  std::atomic<std::size_t> connections_{0};
-  std::atomic<std::size_t> buffered_bytes_{0};
+  std::unique_ptr<Common> common_;
   std::atomic<std::size_t> running_workers_{0};
   std::vector<std::unique_ptr<Worker>> workers_;
   // These two belong to the first worker's thread.

@@ -46,10 +46,10 @@ void acknowledge(Request& request, std::string_view outcome, std::string_view bo
 http::Task<Refusal> accept_webhook(Request& request, Admission& admission) {
   const auto& webhook = *request.route_settings().webhook;
   const auto& settings = request.settings().destinations[webhook.destination];
-  bool repeated = false;
+  bool ambiguous = false;
   const rules::Headers headers = [&](std::string_view name) {
     const auto found = request.head.find(name);
-    repeated = repeated || found.count > 1;
+    ambiguous = ambiguous || found.count > 1;
     return found.value;
   };
   BufferShare share(request.services.buffered_bytes);
@@ -60,7 +60,7 @@ http::Task<Refusal> accept_webhook(Request& request, Admission& admission) {
     const auto verified = rules::verify_webhook(*settings.scheme, headers, body, wall_clock().now());
     if (!verified) refusal = Problem{401, "SIGNATURE_INVALID", verified.error().message};
     if (!settings.scheme->id_header.empty()) headers(settings.scheme->id_header);
-    if (repeated) refusal = Problem{401, "SIGNATURE_INVALID", "A header of the signature was sent more than once."};
+    if (ambiguous) refusal = Problem{401, "SIGNATURE_INVALID", "A header of the signature was sent more than once."};
   }
   // Forgers must not use up what the provider needs, so the two are never charged to one counter.
   std::vector<std::size_t> limits = refusal ? request.route_settings().limits : webhook.limits;

@@ -23,6 +23,13 @@ class Failure : public std::runtime_error {
   Error::Kind kind_;
 };
 
+/// The value, or the error thrown.
+template <class T>
+T or_throw(Result<T> result) {
+  if (!result) throw Failure(result.error().message, result.error().kind);
+  return std::move(*result);
+}
+
 template <class Work>
 auto guarded(const Work& work) {
   using Value = decltype(work());

@@ -105,10 +105,13 @@ struct KeyRecord {
   Time created_at;
   Time expires_at;
   StoredReply reply;
+  /// With its digest, its place in a list.
+  std::int64_t position = 0;
 };
 
-/// From either store's row of digest, attempt, the scope's four parts, state, request and the two times.
-KeyRecord read_key_record(const auto& row, StoredReply reply) {
+/// From either store's row of digest, attempt, the scope's four parts, state, request, the two times, the reply's three
+/// and its position.
+KeyRecord read_key_record(const auto& row) {
   const auto text = [&](int column) { return std::string(row.bytes(column)); };
   KeyRecord record{.attempt = {.id = row.integer(1)},
                    .scope = {text(2), text(3), text(4), text(5)},
@@ -116,7 +119,8 @@ KeyRecord read_key_record(const auto& row, StoredReply reply) {
                    .request = text(7),
                    .created_at = row.time(8),
                    .expires_at = row.time(9),
-                   .reply = std::move(reply)};
+                   .reply = {static_cast<int>(row.integer(10)), text(11), text(12)},
+                   .position = row.integer(13)};
   row.bytes(0).copy(record.attempt.digest.data(), record.attempt.digest.size());
   return record;
 }
@@ -128,6 +132,9 @@ struct KeyFilter {
   std::optional<std::string> principal;
   std::optional<std::string> use_case;
   std::optional<std::string> key;
+  /// Only those that come after this position and digest.
+  std::optional<std::int64_t> after;
+  rules::KeyDigest after_digest{};
   std::int64_t limit = 100;
   /// Whether to read the headers and the body too.
   bool with_reply = false;
@@ -152,6 +159,7 @@ class KeyStore {
 
   /// Newest first.
   virtual Result<std::vector<KeyRecord>> list(const KeyFilter& filter) = 0;
+  virtual Result<std::int64_t> count_unknown() = 0;
   /// An operator's word: stores `reply`, or with none frees the key. False if the key has changed since it was `seen`.
   virtual Result<bool> overrule(const KeyRecord& seen, const std::optional<StoredReply>& reply) = 0;
 };

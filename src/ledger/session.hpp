@@ -53,6 +53,8 @@ class StockRecords {
   virtual Hold apply(const StockOrder& order) = 0;
   /// In their order, in one transaction of its own. An unknown or locked item fails its orders alone.
   virtual std::vector<Result<Hold>> apply_all(std::span<const StockOrder> orders) = 0;
+  /// How many items have nothing on hand.
+  virtual std::int64_t count_sold_out() = 0;
   /// By name, from the first that comes after `after`.
   virtual std::vector<StockItem> list(std::string_view after, std::int64_t limit) = 0;
 };

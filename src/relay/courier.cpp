@@ -19,7 +19,21 @@ constexpr Duration longest_between_full_scans = std::chrono::seconds{5};
 /// A message that has to wait for longer is not held meanwhile, so an operator or a reload can still change its fate.
 constexpr Duration limit_patience = std::chrono::seconds{1};
 
+constexpr metrics::Family attempts{"semel_outbox_attempts_total", metrics::Kind::counter,
+                                   "Attempts to deliver a message or a webhook."};
+constexpr metrics::Family known_already{"semel_outbox_duplicates_total", metrics::Kind::counter,
+                                        "Attempts that the recipient answered with Idempotent-Replayed."};
+constexpr metrics::Family attempt_times{"semel_outbox_attempt_duration_seconds", metrics::Kind::histogram,
+                                        "How long attempts took."};
+
 }  // namespace
+
+Courier::Counts::Counts(const std::string& destination)
+    : delivered(series(attempts, {{"destination", destination}, {"result", "delivered"}})),
+      failed(series(attempts, {{"destination", destination}, {"result", "failed"}})),
+      dead(series(attempts, {{"destination", destination}, {"result", "dead"}})),
+      duplicates(series(known_already, {{"destination", destination}})),
+      durations(series(attempt_times, {{"destination", destination}})) {}
 
 Courier::Courier(http::Loop& loop, http::Upstreams& upstreams, std::shared_ptr<const Target> target,
                  std::function<void()> wake)
@@ -131,7 +145,9 @@ http::Detached Courier::work() {
     bool admitted = target->settings.limits.empty();
     if (!admitted) admitted = co_await await_limits(*target, admission, signal);
     if (admitted && target == target_ && held->leased_until > steady_clock().now()) {
+      const Time began = steady_clock().now();
       auto reply = co_await attempt(upstreams_, signal, *target, held->delivery);
+      counts_.durations.observe(steady_clock().now() - began);
       conclude(*target, held->delivery, std::move(reply));
     } else {
       if (!admitted && !retired_) pace_.pause(steady_clock().now() + limit_patience / 2);
@@ -157,10 +173,15 @@ void Courier::conclude(const Target& target, const ledger::Delivery& delivery, R
   if (reply.status == 0 && loop_.phase() == http::Loop::Phase::aborting) return give_back(delivery);
   pace_.end(reply.status, reply.retry_after, steady_clock().now());
   recently_ended_ += 1;
-  if (reply.status / 100 == 2) return report(delivery, {.kind = Report::Kind::delivered, .status = reply.status});
+  if (reply.duplicate) counts_.duplicates.add();
+  if (reply.status / 100 == 2) {
+    counts_.delivered.add();
+    return report(delivery, {.kind = Report::Kind::delivered, .status = reply.status});
+  }
 
   const auto delay = rules::delay_after_failure(target.settings.retry, delivery.failures, reply.status,
                                                 reply.retry_after, random_number());
+  (delay ? counts_.failed : counts_.dead).add();
   if (throttle_.due()) {
     log::warn(concat("destination ", target.settings.name, ": ", delivery.id,
                      delay ? " failed: " : " is a dead letter: ",

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "base/log.hpp"
+#include "base/metrics.hpp"
 #include "relay/attempt.hpp"
 #include "rules/retries.hpp"
 
@@ -38,6 +39,16 @@ class Courier {
     bool renewing = false;
   };
 
+  struct Counts {
+    explicit Counts(const std::string& destination);
+
+    metrics::Series& delivered;
+    metrics::Series& failed;
+    metrics::Series& dead;
+    metrics::Series& duplicates;
+    metrics::Series& durations;
+  };
+
   bool may_start(Time now) const;
   http::Detached work();
   http::Task<bool> await_limits(const Target& target, Admission& admission, http::Signal& signal);
@@ -52,6 +63,7 @@ class Courier {
   std::shared_ptr<const Target> target_;
   std::function<void()> wake_;
   rules::Pace pace_;
+  Counts counts_{target_->settings.name};
   std::list<Held> waiting_;
   std::list<Held> sending_;
   std::vector<ledger::Report> reports_;

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "ledger/session.hpp"
+#include "relay/on_ledger.hpp"
 
 namespace semel::relay {
 namespace {
@@ -10,21 +11,6 @@ using Phase = http::Loop::Phase;
 
 constexpr Duration pause_after_failure = std::chrono::milliseconds{200};
 constexpr Duration stray_interval = std::chrono::seconds{30};
-
-/// Resumes on the loop once `work` has run on the ledger's thread.
-struct OnLedger : std::suspend_always {
-  Batcher& batcher;
-  http::Loop& loop;
-  const std::function<void(Ledger&)>& work;
-
-  void await_suspend(std::coroutine_handle<> waiter) const {
-    // It cannot be refused: the queue never holds more than two.
-    (void)batcher.run([&job = work, &home = loop, waiter](Ledger& ledger) {
-      job(ledger);
-      home.post([waiter] { waiter.resume(); });
-    });
-  }
-};
 
 }  // namespace
 
@@ -72,7 +58,7 @@ http::Detached Service::run() {
   for (Time next_stray_check;;) {
     woken_ = false;
     const bool stopping = loop_.phase() != Phase::serving;
-    Time now = steady_clock().now();
+    const Time now = steady_clock().now();
     if (now >= next_stray_check && !stopping) {
       report_strays();
       next_stray_check = now + stray_interval;
@@ -121,6 +107,7 @@ http::Task<bool> Service::take_turn(std::vector<ledger::Round>& rounds) {
 
 void Service::report_strays() {
   std::vector<std::string> known;
+  known.reserve(couriers_.size());
   for (const auto& [name, courier] : couriers_) known.push_back(name);
   (void)ledger_.run([known = std::move(known)](Ledger& ledger) {
     auto names = ledger::guarded([&] { return ledger.session().outbox->destinations(); });

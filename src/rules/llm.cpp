@@ -17,7 +17,7 @@ Estimate estimate(Meter meter, const LlmCall& call, std::int64_t guess) {
     // OpenAI charges the larger of the output cap and its estimate of the prompt, and gives nothing back.
     case Meter::tokens:
       return {std::max(tokens_in(call, 4), call.max_output.value_or(guess)),
-              std::max(tokens_in(call, 6), call.max_output.value_or(0))};
+              std::max(tokens_in(call, 4) * 9 / 10, call.max_output.value_or(0))};
     // Anthropic corrects both, so reserving too much costs only a moment.
     case Meter::input_tokens: return {tokens_in(call, 3), call.uses_cache ? 0 : tokens_in(call, 6)};
     case Meter::output_tokens: break;

@@ -119,6 +119,6 @@ class Conformance : public testing::TestWithParam<std::string> {
   ManualClock clock{Time{480'000h}};
 };
 
-inline const auto every_ledger = testing::Values("sqlite", "SEMEL_POSTGRES", "SEMEL_PGBOUNCER");
+inline auto every_ledger() { return testing::Values("sqlite", "SEMEL_POSTGRES", "SEMEL_PGBOUNCER"); }
 
 }  // namespace semel

@@ -85,7 +85,7 @@ TEST_P(Keys, AnOperatorCannotOverruleWhatChangedMeanwhile) {
   EXPECT_EQ(state_met_by("k"), KeyState::finished);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Keys, every_ledger);
+INSTANTIATE_TEST_SUITE_P(On, Keys, every_ledger());
 
 }  // namespace
 }  // namespace semel::ledger

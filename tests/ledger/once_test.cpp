@@ -157,7 +157,7 @@ TEST_P(Plans, BadInputNamesItsCause) {
   EXPECT_EQ(plans(), "0");
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Plans, every_ledger);
+INSTANTIATE_TEST_SUITE_P(On, Plans, every_ledger());
 
 }  // namespace
 }  // namespace semel

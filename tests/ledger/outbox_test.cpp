@@ -113,7 +113,7 @@ TEST_P(Outbox, ARelayRunsInProcess) {
   EXPECT_TRUE(icontains(record("a").error, "cannot connect"));
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Outbox, every_ledger);
+INSTANTIATE_TEST_SUITE_P(On, Outbox, every_ledger());
 
 TEST(Retries, FollowTheScheduleAndRetryAfter) {
   const std::array<Duration, 1> schedule{4s};

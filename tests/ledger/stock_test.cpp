@@ -214,7 +214,7 @@ TEST_P(Stock, BadInputNamesItsCauseAndChangesNothing) {
   EXPECT_EQ(must(ledger.stock_available("a")), StockLine::max_quantity);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Stock, every_ledger);
+INSTANTIATE_TEST_SUITE_P(On, Stock, every_ledger());
 
 }  // namespace
 }  // namespace semel

@@ -1,5 +1,7 @@
 #include "semel/budget.hpp"
 
+#include <deque>
+
 #include "counters.hpp"
 
 namespace semel {
@@ -44,12 +46,16 @@ TEST_F(Budgets, AnthropicChargesWhatWasUsedButNoCacheRead) {
 }
 
 TEST_F(Budgets, RepliesThatTellOfOneShortfallTakeItOnce) {
-  Call first(openai, {.max_output = 100});
-  Call second(openai, {.max_output = 100});
-  first.reservation.observe(200, [](std::string_view /*name*/) { return "4899"; });
-  second.reservation.observe(200, [](std::string_view /*name*/) { return "4799"; });
-  (void)left(openai);
-  EXPECT_EQ(left(openai), 5'700 - 1'000 - 1'200);
+  std::deque<Call> calls;
+  while (calls.size() < 12) calls.emplace_back(openai, LlmCall{.max_output = 100});
+  for (int provider_has = 4'999; auto& call : calls) {
+    const auto text = std::to_string(provider_has -= 100);
+    call.reservation.observe(200, [&](std::string_view /*name*/) { return std::string_view(text); });
+    (void)left(openai);
+  }
+  // The calls, what someone else used, and the fifth that is left to them. The first five replies lower it a little
+  // more.
+  EXPECT_NEAR(static_cast<double>(left(openai)), 5'900 - 1'200 - 1'000 - 1'200, 200);
 }
 
 TEST_F(Budgets, AProvidersRefusalPausesIt) {
@@ -83,7 +89,7 @@ TEST(LlmCalls, AreReadFromTheBody) {
 }
 
 RC_GTEST_PROP(LlmCalls, UsageIsFoundAndHiddenHoweverTheStreamIsCut, ()) {
-  const std::string text = "data: {\"choices\":[{\"usage\":{\"prompt_tokens\":1},\"text\":\"\\\"usage\\\":null\"}]";
+  const std::string text = R"(data: {"choices":[{"usage":{"prompt_tokens":1},"text":"\"usage\":null"}])";
   const std::string stream = text + ",\"usage\":null}\r\n\r\n: ping\n\n" +
                              R"(data: {"choices":[],"usage":{"prompt_tokens":12,"completion_tokens":34}})" +
                              "\n\ndata: [DONE]\n\n";

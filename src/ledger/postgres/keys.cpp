@@ -137,24 +137,43 @@ class PostgresKeys final : public KeyStore {
   Result<std::vector<KeyRecord>> list(const KeyFilter& filter) override {
     return guarded([&] {
       const auto state = filter.state ? std::optional(static_cast<int>(*filter.state)) : std::nullopt;
-      auto rows = connection_->query(R"sql(
-        SELECT digest, attempt, tenant, principal, use_case, key, shown_state, request, created_at, expires_at,
-               coalesce(a.status, k.status), CASE WHEN $8 THEN coalesce(a.headers, k.headers) END,
-               CASE WHEN $8 THEN coalesce(a.body, k.body) END
-        FROM semel.keys k LEFT JOIN semel.attempts a USING (digest, attempt),
-             LATERAL (SELECT CASE WHEN a.status IS NOT NULL THEN 1
-                                  ELSE semel.present_state(state, lease_until <= (SELECT semel.clock()), transactional)
-                             END) s(shown_state)
-        WHERE expires_at > (SELECT semel.clock()) AND ($1 IS NULL OR digest = $1)
-          AND ($2 IS NULL OR shown_state = $2 AND ($2 NOT IN (0, 2) OR k.status IS NULL))
-          AND ($3 IS NULL OR tenant = $3) AND ($4 IS NULL OR principal = $4) AND ($5 IS NULL OR use_case = $5)
-          AND ($6 IS NULL OR key = $6)
-        ORDER BY created_at DESC, digest LIMIT $7)sql",
-                                     filter.digest, state, as_bytes(filter.tenant), as_bytes(filter.principal),
-                                     as_bytes(filter.use_case), as_bytes(filter.key), filter.limit, filter.with_reply);
+      // The time is a parameter so that the scan can run in parallel, and only the page is joined.
+      const Time now = connection_->query("SELECT semel.clock()").only().time(0);
+      auto rows = connection_->query(
+          R"sql(
+        SELECT digest, attempt, tenant, principal, use_case, key,
+               CASE WHEN a.status IS NULL THEN semel.present_state(state, lease_until <= $9, transactional) ELSE 1 END,
+               request, created_at, expires_at, coalesce(a.status, k.status),
+               CASE WHEN $8 THEN coalesce(a.headers, k.headers) END, CASE WHEN $8 THEN coalesce(a.body, k.body) END,
+               created_at
+        FROM (SELECT digest FROM semel.keys k
+              WHERE expires_at > $9 AND ($1 IS NULL OR digest = $1) AND ($10 IS NULL OR (created_at, digest) < ($10, $11))
+                AND ($3 IS NULL OR tenant = $3) AND ($4 IS NULL OR principal = $4) AND ($5 IS NULL OR use_case = $5)
+                AND ($6 IS NULL OR key = $6)
+                AND ($2 IS NULL OR ($2 NOT IN (0, 2) OR status IS NULL) AND $2 = CASE
+                  WHEN state IN (0, 2) AND (digest, attempt) IN (SELECT digest, attempt FROM semel.attempts WHERE status IS NOT NULL)
+                  THEN 1 ELSE semel.present_state(state, lease_until <= $9, transactional) END)
+              ORDER BY created_at DESC, digest DESC LIMIT $7) page
+        JOIN semel.keys k USING (digest) LEFT JOIN semel.attempts a USING (digest, attempt)
+        ORDER BY created_at DESC, digest DESC)sql",
+          filter.digest, state, as_bytes(filter.tenant), as_bytes(filter.principal), as_bytes(filter.use_case),
+          as_bytes(filter.key), filter.limit, filter.with_reply, now,
+          filter.after ? std::optional(epoch_2000 + Duration{*filter.after}) : std::nullopt, filter.after_digest);
       std::vector<KeyRecord> records;
-      while (rows.next()) records.push_back(read_key_record(rows, reply_from(rows, 10)));
+      while (rows.next()) records.push_back(read_key_record(rows));
       return records;
+    });
+  }
+
+  Result<std::int64_t> count_unknown() override {
+    return guarded([&] {
+      return connection_
+          ->query(R"sql(
+        SELECT count(*) FROM semel.keys k LEFT JOIN semel.attempts a USING (digest, attempt), semel.clock() t
+        WHERE k.status IS NULL AND a.status IS NULL AND expires_at > t
+          AND semel.present_state(state, lease_until <= t, transactional) = 2)sql")
+          .only()
+          .integer(0);
     });
   }
 

@@ -84,6 +84,10 @@ class PostgresStock final : public StockRecords {
     return outcomes;
   }
 
+  std::int64_t count_sold_out() override {
+    return connection_.query("SELECT count(*) FROM semel.stock WHERE on_hand = 0").only().integer(0);
+  }
+
   std::vector<StockItem> list(std::string_view after, std::int64_t limit) override {
     auto rows = connection_.query(R"sql(
       SELECT sku, on_hand, live::bigint, held = total FROM semel.stock s,

@@ -175,7 +175,7 @@ void Database::begin() {
     throw Failure("database is locked", Error::Kind::conflict);
 }
 
-void Database::rollback() noexcept {
+void Database::rollback() const noexcept {
   if (in_transaction()) sqlite3_exec(connection(), "ROLLBACK", nullptr, nullptr, nullptr);
 }
 

@@ -108,7 +108,7 @@ class Database {
   /// False if another connection holds the write lock for all of `patience`.
   bool try_begin(Duration patience);
   void begin();
-  void rollback() noexcept;
+  void rollback() const noexcept;
 
   /// Runs `work` in a write transaction, or in a savepoint of the open one, and undoes it if it or the commit throws.
   void transact(const std::function<void()>& work);

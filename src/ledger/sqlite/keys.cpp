@@ -75,17 +75,26 @@ class SqliteKeys final : public KeyStore {
       auto statement = prepare(
           concat("SELECT digest, attempt, tenant, principal, use_case, key, ", present_state,
                  ", request, created_at, expires_at, status, ", filter.with_reply ? "headers, body" : "NULL, NULL",
-                 " FROM semel_keys WHERE NOT ", expired, filter.digest ? " AND digest = ?2" : "",
+                 ", id FROM semel_keys WHERE id < ?9 AND NOT ", expired, filter.digest ? " AND digest = ?2" : "",
                  filter.state == KeyState::running || filter.state == KeyState::unknown ? " AND status IS NULL" : "",
                  " AND (?3 IS NULL OR ", present_state,
                  " = ?3) AND tenant = ifnull(?4, tenant) AND principal = ifnull(?5, principal)",
                  " AND use_case = ifnull(?6, use_case) AND key = ifnull(?7, key) ORDER BY id DESC LIMIT ?8"));
       const auto state = filter.state ? std::optional(static_cast<std::int64_t>(*filter.state)) : std::nullopt;
       auto rows = statement.query(database_->now(), filter.digest ? blob(*filter.digest) : Blob{}, state, filter.tenant,
-                                  filter.principal, filter.use_case, filter.key, filter.limit);
+                                  filter.principal, filter.use_case, filter.key, filter.limit,
+                                  filter.after.value_or(INT64_MAX));
       std::vector<KeyRecord> records;
-      while (rows.next()) records.push_back(read_key_record(rows, read_reply(rows, 10)));
+      while (rows.next()) records.push_back(read_key_record(rows));
       return records;
+    });
+  }
+
+  Result<std::int64_t> count_unknown() override {
+    return guarded([&] {
+      const auto sql = concat("SELECT count(*) FROM semel_keys WHERE status IS NULL AND expires_at > ?1 AND ",
+                              present_state, " = 2");
+      return prepare(sql).integer(database_->now()).value_or(0);
     });
   }
 

@@ -68,6 +68,10 @@ class SqliteStock final : public StockRecords {
     return outcomes;
   }
 
+  std::int64_t count_sold_out() override {
+    return db_["SELECT count(*) FROM semel_stock WHERE on_hand = 0"].integer().value_or(0);
+  }
+
   std::vector<StockItem> list(std::string_view after, std::int64_t limit) override {
     auto rows = db_[R"sql(
       SELECT sku, on_hand,

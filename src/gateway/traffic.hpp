@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace semel::gateway {
+
+struct Request;
+
+/// What the console shows of recent requests, in constant memory. Thread-safe.
+class Traffic {
+ public:
+  struct Totals {
+    std::int64_t admitted = 0;
+    std::int64_t limited = 0;
+    std::int64_t replayed = 0;
+  };
+  using Ranking = std::vector<std::pair<std::string, std::int64_t>>;
+
+  /// One thread's part, which no other writes to.
+  class Tally {
+   public:
+    void count(const Request& request);
+
+   private:
+    friend class Traffic;
+
+    /// A caller keeps its place against fewer requests of others, so counts are never too high.
+    struct Place {
+      std::size_t hash = 0;
+      std::int64_t count = 0;
+      std::int64_t strength = 0;
+      std::string caller;
+    };
+    using Places = std::array<Place, 512>;
+
+    std::mutex mutex_;
+    Totals totals_;
+    Places busiest_;
+    Places most_refused_;
+  };
+
+  Tally& add_tally();
+
+  Totals totals();
+  /// Over the present period and the one before.
+  Ranking ranking(bool refused);
+  void begin_period();
+
+ private:
+  using Counts = std::map<std::string, std::int64_t>;
+
+  Counts gather(bool refused, bool clear);
+
+  std::mutex mutex_;
+  std::list<Tally> tallies_;
+  std::array<Counts, 2> last_period_;
+};
+
+}  // namespace semel::gateway
