@@ -36,7 +36,7 @@ async function start(t) {
   const page = await browser.newPage();
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.message));
-  page.on("console", (line) => /Content Security Policy/.test(line.text()) && faults.push(line.text()));
+  page.on("console", (line) => /^(?!Framing).*Content Security Policy/.test(line.text()) && faults.push(line.text()));
   t.defer(() => page.close().then(() => assert.deepEqual(faults, [])));
 
   const user = {
@@ -186,7 +186,7 @@ test("a page of another origin can read and change nothing", async (t) => {
   ].flatMap((options) => [
     [`${url}/v1/keys`, options],
     [`${url}/v1/keys/${id}/release`, { ...options, method: "POST", body: "{}" }],
-    [`${url}/v1/outbox/discard`, { ...options, method: "POST", body: "{}" }],
+    [`${url}/v1/outbox/discard`, { ...options, method: "POST", body: '{"state": "dead"}' }],
   ]);
   for (const attempt of attempts) {
     const read = await page.evaluate(

@@ -38,8 +38,6 @@ let visit = new AbortController();
 function show() {
   visit.abort();
   visit = new AbortController();
-  // A framing page could trick the operator into a click.
-  if (top !== self) return fill(document.body, "Open the console in a tab of its own.");
   if (!hasToken()) return showSignIn();
   const [hash, query] = location.hash.split("?");
   const current = pages.find((page) => page.hash === hash) ?? pages[0];

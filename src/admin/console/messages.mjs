@@ -8,7 +8,7 @@ import { filterForm, pagedList } from "./list.mjs";
  * @typedef {Outcome & Record<"id" | "destination" | "state" | "created_at", string> &
  *   Record<"ordering_key" | "next_attempt_at" | "ended_at", string | null> & {attempts: number, size: number}} Message
  * @typedef {{history: (Outcome & {at: string})[], request: string | null, payload?: string, payload_hex?: string}} Content
- * @typedef {{id?: string, destination?: string}} Choice
+ * @typedef {{id?: string, destination?: string, state?: string}} Choice
  * @typedef {(outcome: string) => void} Done
  */
 
@@ -106,7 +106,7 @@ export function messagesPage(query) {
   ];
   const deadLetters = filter.state === "dead" && !filter.id;
   const list = pagedList("outbox", filter, columns, deadLetters ? "There are no dead letters." : "No message matches.");
-  const bulk = deadLetters && actions({ destination: filter.destination || undefined }, list.changed);
+  const bulk = deadLetters && actions({ state: "dead", destination: filter.destination || undefined }, list.changed);
   return [
     heading(
       "Messages",
