@@ -1,0 +1,108 @@
+// The promises. Each check calls `violation` for what breaks one, and says how much it judged, if it applies.
+
+const isAcknowledged = ({ receipts }) => receipts.length > 0;
+
+function atMostOnce({ effects }, violation) {
+  for (const [id, all] of effects) if (all.length > 1) violation(`key ${id} has the effects ${all.join(", ")}`);
+  return `${effects.size} keys`;
+}
+
+function exactlyOnce({ keys, effects, tables }, violation) {
+  const orders = keys.filter(({ kind }) => kind === "order");
+  for (const { id, unknown } of orders) {
+    const count = effects.get(id)?.length ?? 0;
+    if (count !== 1) violation(`order ${id} has ${count} effects`);
+    if (unknown) violation(`order ${id} was answered with an unknown outcome`);
+  }
+  return tables && `${orders.length} orders`;
+}
+
+function receiptsReplay({ keys, effects }, violation) {
+  const acknowledged = keys.filter(isAcknowledged);
+  for (const { id, kind, receipts, fresh, notReplayed, replayedAtEnd } of acknowledged) {
+    const name = `${kind} ${id}`;
+    if (receipts.length > 1) violation(`${name} has the receipts ${receipts.join(" and ")}`);
+    if (notReplayed) violation(`${name} was acknowledged, and later answered with ${notReplayed}`);
+    else if (!replayedAtEnd) violation(`${name} was not replayed at the end`);
+    if (kind === "webhook") {
+      if (fresh > 1) violation(`${name} was accepted as new ${fresh} times`);
+    } else if (!effects.get(id)?.some((effect) => receipts[0].endsWith(` /${id} "${effect}"`))) {
+      violation(`${name} has the receipt ${receipts[0]}, which is of none of its effects`);
+    }
+  }
+  return `${acknowledged.length} receipts`;
+}
+
+function messagesArrive({ keys, events, tables }, violation) {
+  const webhooks = keys.filter((key) => key.kind === "webhook" && isAcknowledged(key));
+  for (const { id } of webhooks) if (!events.has(id)) violation(`webhook ${id} never arrived`);
+  for (const [id, bodies] of events) {
+    if (bodies.some((body) => body !== `{"id":${id}}`)) violation(`webhook ${id} arrived as ${bodies}`);
+    if (tables && bodies.length > 1) violation(`webhook ${id} passed inbox_accept ${bodies.length} times`);
+  }
+
+  const { orders = [], deliveries = [] } = tables ?? {};
+  const awaited = new Map(orders.map((order) => [order.effect, order]));
+  const reached = new Map();
+  const disorder = [];
+  for (const { effect, lane, place } of deliveries) {
+    if (!awaited.delete(effect)) violation(`message ${effect} was applied twice, or its order never committed`);
+    if (place < reached.get(lane)) disorder.push(`message ${place} of lane ${lane} came after ${reached.get(lane)}`);
+    reached.set(lane, place);
+  }
+  for (const { id } of awaited.values()) violation(`the message of order ${id} never arrived`);
+  disorder.forEach((text) => violation(text));
+  return `${webhooks.length} webhooks, ${orders.length} ordered messages`;
+}
+
+function stockAddsUp({ tables }, violation) {
+  if (!tables) return undefined;
+  const sales = new Map();
+  for (const { sku, sold } of tables.orders) sales.set(sku, (sales.get(sku) ?? 0) + sold);
+  for (const { sku, units, available } of tables.supplies) {
+    const sold = sales.get(sku) ?? 0;
+    if (sold > units) violation(`item ${sku} had ${units} units, and ${sold} were sold`);
+    else if (sold + available !== units) violation(`item ${sku} has ${available} of ${units} left after ${sold} sold`);
+  }
+  return `${sales.size} items, ${tables.orders.filter(({ sold }) => sold === 0).length} orders refused`;
+}
+
+/**
+ * An admission was decided between its sending and its arrival. So it certainly counts in a window that holds both,
+ * unless the counters were lost in between.
+ */
+function limitHolds({ limit: { count, windowMs, admissions, losses } }, violation) {
+  const roundingMs = 5;
+  let fullest = 0;
+  admissions.sort((a, b) => a.from - b.from);
+  for (const [first, { from }] of admissions.entries()) {
+    const nextLoss = losses.find(({ to }) => to >= from)?.from ?? Infinity;
+    const end = Math.min(from + windowMs - roundingMs, nextLoss);
+    let inside = 0;
+    for (let i = first; admissions[i]?.from < end; i++) if (admissions[i].to < end) inside++;
+    if (inside > count) violation(`${inside} requests passed a limit of ${count} in the ${end - from} ms from ${from}`);
+    fullest = Math.max(fullest, inside);
+  }
+  return `${admissions.length} admissions, at most ${fullest} of ${count} in a window`;
+}
+
+function everythingDrains({ keys, left, tables }, violation) {
+  for (const [name, records] of Object.entries(left))
+    if (records.length > 0) violation(`${name} are left, such as ${JSON.stringify(records[0])}`);
+  for (const key of keys)
+    if (!isAcknowledged(key) && !(key.kind === "guarded" && key.unknown))
+      violation(`${key.kind} ${key.id} ended with ${key.lastOutcome}`);
+  for (const kind of ["guarded", "webhook", ...(tables ? ["order"] : [])])
+    if (!keys.some((key) => key.kind === kind && isAcknowledged(key))) violation(`no ${kind} request ever succeeded`);
+  return `${keys.length} keys, ${keys.filter((key) => !isAcknowledged(key)).length} of them unknown`;
+}
+
+export const checks = {
+  "never two effects for a key": atMostOnce,
+  "exactly one effect in transactional mode": exactlyOnce,
+  "receipts replay unchanged": receiptsReplay,
+  "no message lost or out of order": messagesArrive,
+  "no stock oversold": stockAddsUp,
+  "no limit exceeded": limitHolds,
+  "everything drains": everythingDrains,
+};
