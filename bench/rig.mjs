@@ -125,10 +125,10 @@ export function residentMegabytes(pid) {
 /**
  * Runs wrk with 64 connections, and fails unless the replies were the expected ones.
  * @param {Service} service
- * @param {{ cpus?: string, target?: string, script?: string[], refusals?: boolean, seconds?: number }} options
+ * @param {{ cpus?: string, target?: string, script?: string[], refusals?: boolean, seconds?: number, flags?: string[] }} options
  * @returns {{ requests: number, perSecond: number, perCpuSecond: number }}
  */
-export function load(service, { cpus = "1", target = "/", script = [], refusals = false, seconds = 1 }) {
+export function load(service, { cpus = "1", target = "/", script = [], refusals = false, seconds = 1, flags = [] }) {
   const before = cpuSeconds(service.pid);
   const wrk = [
     "wrk",
@@ -141,7 +141,7 @@ export function load(service, { cpus = "1", target = "/", script = [], refusals 
     path.join(root, "bench", "load.lua"),
   ];
   const url = `http://127.0.0.1:${service.port}${target}`;
-  const output = execFileSync("taskset", ["-c", cpus, ...wrk, url, "--", ...script], { encoding: "utf8" });
+  const output = execFileSync("taskset", ["-c", cpus, ...wrk, ...flags, url, "--", ...script], { encoding: "utf8" });
   const used = cpuSeconds(service.pid) - before;
   const result = JSON.parse(output.slice(output.indexOf("RESULT") + "RESULT".length));
   const asExpected = refusals ? result.refused >= result.requests - 2 : result.refused === 0;

@@ -1,5 +1,6 @@
 // ./dev bench [GROUP...]
 
+import { admin } from "./admin.mjs";
 import { functions } from "./functions.mjs";
 import { keyed, memory, proxy } from "./gateway.mjs";
 import { full, postgres } from "./ledger.mjs";
@@ -7,9 +8,25 @@ import { library } from "./library.mjs";
 import { llm } from "./llm.mjs";
 import { outbox, snapshot, stuck } from "./outbox.mjs";
 import { redis } from "./redis.mjs";
+import { sweep } from "./sweep.mjs";
 
 /** @type {Record<string, () => Promise<void>>} */
-const groups = { proxy, keyed, library, memory, postgres, functions, full, outbox, stuck, snapshot, redis, llm };
+const groups = {
+  proxy,
+  keyed,
+  library,
+  memory,
+  postgres,
+  functions,
+  full,
+  outbox,
+  stuck,
+  snapshot,
+  redis,
+  llm,
+  admin,
+  sweep,
+};
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(groups);
 for (const name of names) {

@@ -13,6 +13,7 @@ endfunction()
 
 add_subdirectory(unit)
 add_subdirectory(ledger)
+add_subdirectory(fixtures)
 if(SEMEL_SANITIZE MATCHES "address")
   add_subdirectory(fuzz)
 endif()

@@ -48,6 +48,7 @@ http::Task<Result<boost::json::value>> charge_limit(http::Signal& signal, std::s
       break;
   }
   const auto& decision = admission.decision(0);
+  if (decision.without_store) limit->counts.without_store.add();
   if (admission.is_asking() || decision.verdict == Verdict::unavailable) {
     Error failure{"the limit cannot be counted now"};
     co_return std::move(failure);

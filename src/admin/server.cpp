@@ -48,6 +48,13 @@ bool send_file(http::Exchange& exchange, std::string_view name) {
   return file != embedded::admin_files.end();
 }
 
+std::string query_value(const http::Head& head, std::string_view name) {
+  for (auto query = head.query(); !query.empty();) {
+    if (auto field = cut(query, '&'); cut(field, '=') == name) return percent_decoded(field);
+  }
+  return {};
+}
+
 Problem problem_of(const Error& error) {
   if (error.kind == Error::Kind::invalid) return {400, "ARGUMENT_INVALID", error.message};
   return error.kind == Error::Kind::conflict ? Problem{409, "CONFLICT", error.message}
@@ -184,23 +191,22 @@ bool Server::answer_without_token(http::Exchange& exchange) const {
 }
 
 bool Server::has_token(const http::Head& head) const {
-  const auto is_token = [&](std::string_view given) {
-    return secrets_equal(bytes_of(sha256({given})), bytes_of(sha256({token_})));
+  const auto same = [](std::string_view given, std::string_view token) {
+    return !token.empty() && secrets_equal(bytes_of(sha256({given})), bytes_of(sha256({token})));
   };
   auto value = head.find("Authorization").value;
-  if (iequals(cut(value, ' '), "Bearer") && is_token(trim(value))) return true;
-  // In forward authentication, Authorization is the client's, and some proxies can add nothing but a query.
-  if (head.path() != "/v1/limits") return false;
-  for (auto query = head.query(); !query.empty();) {
-    if (auto field = cut(query, '&'); cut(field, '=') == "token") return is_token(percent_decoded(field));
-  }
-  return false;
+  const auto bearer = iequals(cut(value, ' '), "Bearer") ? trim(value) : "";
+  // In forward authentication, Authorization is the client's, and some proxies can add nothing but a query. A URL gets
+  // into logs, so that token opens nothing else.
+  const auto& for_limits = gateway_.plan()->settings.admin->limits_token;
+  return same(bearer, token_) ||
+         (head.path() == "/v1/limits" && (same(query_value(head, "token"), for_limits) || same(bearer, for_limits)));
 }
 
 http::Task<Refusal> Server::answer_call(http::Exchange& exchange) {
   const auto& head = exchange.request();
   if (head.method == "GET" && head.path() == "/v1/limits")
-    co_return co_await judge_for_proxy(exchange, gateway_, icontains(head.query(), "refuse=403"));
+    co_return co_await judge_for_proxy(exchange, gateway_, query_value(head, "refuse") == "403");
   if (head.method == "GET" && head.path() == "/v1/openapi.json" && send_file(exchange, "openapi.json"))
     co_return std::nullopt;
   if (!head.path().starts_with("/v1/") || head.path() == "/v1/") co_return not_found();

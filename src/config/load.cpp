@@ -114,11 +114,12 @@ void read_counters(const Value& root, CounterSettings& counters) {
 
 void read_admin(const Value& section, Settings& settings) {
   if (!section) return;
-  section.allow_only({"listen", "token", "token_file"});
+  section.allow_only({"listen", "token", "token_file", "limits_token"});
   auto& admin = settings.admin.emplace();
   if (const auto v = section["listen"]) admin.listen = v.checked(HostPort::parse(v.text()));
   if (section["token"] && section["token_file"]) section.fail("has a token or a token_file, not both");
   admin.token_file = section["token_file"] ? section["token_file"].path() : section.beside_file("semel-admin-token");
+  if (const auto v = section["limits_token"]) admin.limits_token = trim(v.nonempty_text());
   if (const auto v = section["token"]) {
     admin.token = trim(v.text());
     if (admin.token.empty()) v.fail("must not be empty; leave it out to have one made");

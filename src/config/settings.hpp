@@ -166,6 +166,8 @@ struct AdminSettings {
   /// Empty for the one in the file, which is made if it is missing.
   std::string token;
   std::string token_file;
+  /// Opens /v1/limits alone. Empty for none.
+  std::string limits_token;
 
   bool operator==(const AdminSettings&) const = default;
 };

@@ -82,6 +82,7 @@ AppliedLimits add_charges(const Request& request, std::span<const std::size_t> l
     const auto tells_callers_apart = [](const config::KeyPart& part) { return part.kind != PartKind::route; };
     if (request.preflight && std::ranges::any_of(settings.by, tells_callers_apart)) continue;
     if (settings.counts_tokens && request.metering == nullptr) continue;
+    if (request.only_asked && settings.limit.algorithm == Algorithm::concurrent) continue;
     key.clear();
     for (const auto& part : settings.by) append_part(key, request, part);
     const auto& quota = quota_for(request, limit);

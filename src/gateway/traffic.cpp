@@ -22,8 +22,10 @@ void Traffic::Tally::count(const Request& request) {
   const std::lock_guard lock(mutex_);
   note(busiest_);
   if (limited) note(most_refused_);
-  auto& passed = request.outcome == "replayed" ? totals_.replayed : totals_.admitted;
-  ++(limited ? totals_.limited : passed);
+  if (limited) ++totals_.limited;
+  if (request.outcome == "replayed") ++totals_.replayed;
+  if (request.outcome == "forwarded" || request.outcome == "accepted" || request.outcome == "allowed")
+    ++totals_.admitted;
 }
 
 Traffic::Tally& Traffic::add_tally() {

@@ -50,8 +50,9 @@ class CallReader : public rules::JsonPath {
 
   bool on_uint64(std::uint64_t /*value*/, Text text, Code& code) { return on_int64(max_stated_number, text, code); }
   bool on_double(double value, Text text, Code& code) {
-    return on_int64(static_cast<std::int64_t>(std::clamp(value, 0.0, static_cast<double>(max_stated_number))), text,
-                    code);
+    // The parser reads 0e999 as NaN.
+    const auto bounded = value > 0 ? std::min(value, static_cast<double>(max_stated_number)) : 0;
+    return on_int64(static_cast<std::int64_t>(bounded), text, code);
   }
   bool on_int64(std::int64_t value, Text /*text*/, Code& /*code*/) {
     value = std::clamp<std::int64_t>(value, 0, max_stated_number);

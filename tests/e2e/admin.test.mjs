@@ -82,7 +82,7 @@ test("a generated token is private and reused, and no call works without it", as
     }
   }
   assertProblem(await send(`${admin.url}/v1/keys?token=${secret}`), 401, "TOKEN_INVALID");
-  assertProblem(await send(`${admin.url}/v1/limits?token=wrong`), 401, "TOKEN_INVALID");
+  assertProblem(await send(`${admin.url}/v1/limits?token=${secret}`), 401, "TOKEN_INVALID");
 });
 
 test("every call in the OpenAPI description answers, and is in the manual", async (t) => {
@@ -295,13 +295,13 @@ test("nginx enforces a limit with the manual's settings", async (t) => {
   const block = (language) => new RegExp(`\`\`\`${language}\n([^]*?)\`\`\``).exec(read("docs/forward-auth.md"))[1];
   const api = await startApi(t, ({ url }, response) => response.writeHead(url === "/private" ? 403 : 200).end());
   const gateway = await startGateway(t, block("toml").replace("[admin]\n", adminSection), {
-    env: { ADMIN_TOKEN: token },
+    env: { LIMITS_TOKEN: token },
   });
   const [admin, folder, port] = [await adminOf(gateway), makeFolder(t), await freePort()];
   const locations = block("nginx")
     .replace("http://127.0.0.1:3000;", `${api.url};`)
     .replace("http://127.0.0.1:8081/", `${admin.url}/`)
-    .replace("ADMIN_TOKEN", token);
+    .replace("LIMITS_TOKEN", token);
   const folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${kind};`);
   fs.writeFileSync(
     path.join(folder, "nginx.conf"),
@@ -332,4 +332,9 @@ http { access_log off; ${folders.join(" ")} server { listen 127.0.0.1:${port}; $
   assert.equal((await logIn({}, "127.0.0.2")).status, 200);
   const headers = { "x-forwarded-method": "POST", "x-forwarded-uri": "/login", "x-forwarded-for": "127.0.0.1" };
   assertProblem(await send(`${admin.url}/v1/limits?token=${token}`, { headers }), 429, "RATE_LIMITED");
+  assertProblem(
+    await send(`${admin.url}/v1/keys`, { headers: { authorization: `Bearer ${token}` } }),
+    401,
+    "TOKEN_INVALID",
+  );
 });

@@ -188,6 +188,20 @@ TEST_P(Stock, ALockedItemHoldsUpOnlyItsOwnOrders) {
   EXPECT_TRUE(waited.get_future().get());
 }
 
+TEST_P(Stock, TwoBuyersOfWhatAnExpiredHoldHadDoNotBothGetIt) {
+  auto first = connect();
+  auto second = open();
+  must(second.stock_set("a", 1));
+  must(second.stock_hold("h", {{"a", 1}}, 1s));
+  advance(1s);
+  first->begin();
+  EXPECT_TRUE(must((*first)->stock_take("a", 1)));
+  auto taken = std::async(std::launch::async, [&] { return must(second.stock_take("a", 1)); });
+  EXPECT_EQ(taken.wait_for(100ms), std::future_status::timeout);
+  must(first->sql("COMMIT"));
+  EXPECT_FALSE(taken.get());
+}
+
 TEST_P(Stock, ARollbackUndoesIt) {
   auto ledger = open();
   must(ledger.stock_set("a", 1));

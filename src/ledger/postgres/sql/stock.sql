@@ -32,10 +32,12 @@ LANGUAGE plpgsql AS $$
 DECLARE
   enough boolean;
 BEGIN
-  FOR pass IN 1 .. 2 LOOP
+  LOOP
     UPDATE semel.stock SET on_hand = on_hand - to_take, held = held + to_hold
     WHERE sku = item AND on_hand - held >= to_take + to_hold;
-    EXIT WHEN FOUND OR pass = 2;
+    IF FOUND OR enough THEN
+      RETURN FOUND;
+    END IF;
     -- Once an item is sold out, a refusal takes no lock and writes nothing.
     enough := semel.free_units(item) >= to_take + to_hold;
     IF enough IS NOT TRUE THEN
@@ -44,7 +46,6 @@ BEGIN
     PERFORM FROM semel.stock WHERE sku = item FOR UPDATE;
     PERFORM semel.reclaim(item);
   END LOOP;
-  RETURN FOUND;
 END $$;
 
 CREATE OR REPLACE FUNCTION semel.stock_available(sku text) RETURNS bigint
