@@ -69,6 +69,7 @@ Json answer_on_messages(const ApiCall& call, Ledger& ledger) {
   }
   if (method != "POST" || (path[1] != "retry" && path[1] != "discard")) return nullptr;
   given.allow_only({"id", "destination", "state", "since", "until", "cursor", "force"});
+  given.refuse_empty();
   const auto retry = given.flag("force") ? Remedy::forced_retry : Remedy::retry;
   const auto done = or_throw(remedy_messages(ledger, choice, path[1] == "retry" ? retry : Remedy::discard, who));
   return {{"changed", done.changed}, {"next", cursor_for(done.next)}};
@@ -80,8 +81,10 @@ Json answer_on_stock(const ApiCall& call, Ledger& ledger) {
     given.allow_only({"cursor", "limit"});
     return or_throw(list_stock(ledger, given.text("cursor").value_or(""), page_size(given)));
   }
-  if (method == "GET" && path.size() == 2 && path[1] == "audit")
+  if (method == "GET" && path.size() == 2 && path[1] == "audit") {
+    given.allow_only({});
     return or_throw(audit_stock(ledger, [](std::int64_t /*checked*/) {}));
+  }
   if (method != "PUT" || path.size() != 2) return nullptr;
   given.allow_only({"quantity"});
   return or_throw(

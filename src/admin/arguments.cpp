@@ -31,6 +31,13 @@ void Arguments::allow_only(std::initializer_list<std::string_view> names) const 
   }
 }
 
+void Arguments::refuse_empty() const {
+  for (const auto& member : values_) {
+    if (member.key() != "cursor" && find(member.key()) == nullptr)
+      ledger::refuse(json_quoted(member.key()) + " is empty; give it a value, or leave it out");
+  }
+}
+
 const boost::json::value* Arguments::find(std::string_view name) const {
   const auto* value = values_.if_contains(name);
   return value == nullptr || value->is_null() || (value->is_string() && value->get_string().empty()) ? nullptr : value;

@@ -16,6 +16,9 @@ class Arguments {
   /// A misspelt filter must not widen a change to everything.
   void allow_only(std::initializer_list<std::string_view> names) const;
 
+  /// Nor may a variable that was not set.
+  void refuse_empty() const;
+
   /// An empty one is absent.
   std::optional<std::string> text(std::string_view name) const;
   std::optional<std::int64_t> integer(std::string_view name, std::int64_t least, std::int64_t most) const;

@@ -36,6 +36,8 @@ http::Task<Result<boost::json::value>> charge_limit(http::Signal& signal, std::s
     if (limit->settings.limit.algorithm == Algorithm::concurrent)
       ledger::refuse("a concurrent limit needs to see its request end");
     const auto key = given.text("key").value_or("");
+    given.refuse_empty();
+    if (key.empty() && !limit->settings.by.empty()) ledger::refuse("this limit needs a key");
     const auto& quota = limit->overrides.contains(key) ? limit->overrides.at(key) : limit->standard;
     admission.add({*quota.limiter, limit->settings.by.empty() ? "" : "key " + key,
                    given.integer("cost", 0, Limit::max_quota).value_or(1)});

@@ -184,8 +184,9 @@ void read_routes(const Value& root, Settings& settings) {
   }
   for (std::size_t i = 0; i < settings.limits.size(); ++i) {
     if (used.contains(i)) continue;
-    settings.warnings.push_back(root["limit"][settings.limits[i].name].located(
-        "limits nothing, because neither the top-level `limits` nor a route's names it"));
+    settings.warnings.push_back(
+        root["limit"][settings.limits[i].name].located("limits nothing, because neither the top-level `limits` nor a "
+                                                       "route's names it; only POST /v1/limits can use it"));
   }
 }
 

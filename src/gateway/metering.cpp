@@ -55,17 +55,24 @@ Metering::~Metering() {
     budget_->counts.input_tokens.add(reader_->usage().total() - output);
     budget_->counts.output_tokens.add(output);
   }
-  // Dropping a stream before its usage must not be a way round a quota.
-  const auto seen = reader_ ? reader_->usage().total() : 0;
-  constexpr std::int64_t guessed_output = 1'024;
-  settle_quotas(
-      std::max(seen, (call_.characters / 4) + std::min(guessed_output, call_.max_output.value_or(guessed_output))));
+  settle_quotas(std::max(reader_ ? reader_->usage().total() : 0, guess_usage()));
+}
+
+// Neither dropping a call before its usage, nor a body that only the provider can read, is a way round a quota.
+std::int64_t Metering::guess_usage() const {
+  const bool understood = !call_.model.empty();
+  const auto cap = understood ? call_.max_output : std::nullopt;
+  // An event spends about 50 bytes or more on each token.
+  const auto by_size = 1'024 + (reply_bytes_ / (reply_streams_ ? 50 : 4));
+  const auto output = reply_streams_ ? std::min(by_size, cap.value_or(by_size)) : cap.value_or(by_size);
+  return ((understood ? call_.characters : request_bytes_) / 4) + output;
 }
 
 http::Task<Refusal> Metering::read_call() {
   auto refusal = co_await read_whole_body(request_, max_call_bytes, share_, body_);
   if (refusal) co_return std::move(refusal);
   call_ = LlmCall::read(body_);
+  request_bytes_ = std::ssize(body_);
   if (endpoint_ == "embeddings") call_.max_output = 0;
   for (const auto index : request_.route_settings().budgets) {
     const auto& each = request_.plan->budgets[index];
@@ -120,13 +127,14 @@ void Metering::take_head(const http::Head& reply) {
   if (reply.status / 100 != 2) return quotas_.clear();
   const auto coding = reply.find("Content-Encoding").value;
   if (!coding.empty() && !iequals(coding, "identity")) return;
-  const bool events = iequals(rules::media_type(reply.find("Content-Type").value), "text/event-stream");
-  hides_usage_ = hides_usage_ && events;
+  reply_streams_ = iequals(rules::media_type(reply.find("Content-Type").value), "text/event-stream");
+  hides_usage_ = hides_usage_ && reply_streams_;
   const auto stream_form = hides_usage_ ? UsageReader::Form::events_without_usage : UsageReader::Form::events;
-  reader_.emplace(events ? stream_form : UsageReader::Form::json);
+  reader_.emplace(reply_streams_ ? stream_form : UsageReader::Form::json);
 }
 
 std::string_view Metering::filter(std::string_view piece) {
+  reply_bytes_ += std::ssize(piece);
   if (!reader_) return piece;
   const auto passed = reader_->read(piece);
   const auto& usage = reader_->usage();

@@ -39,6 +39,7 @@ class Metering final : public http::BodyFilter {
 
  private:
   Duration patience() const;
+  std::int64_t guess_usage() const;
   void settle_quotas(std::int64_t tokens);
 
   Request& request_;
@@ -52,6 +53,9 @@ class Metering final : public http::BodyFilter {
   std::vector<std::pair<Limiter*, std::string>> quotas_;
   std::optional<UsageReader> reader_;
   Time queued_at_;
+  std::int64_t request_bytes_ = 0;
+  std::int64_t reply_bytes_ = 0;
+  bool reply_streams_ = false;
   bool hides_usage_ = false;
   bool admitted_ = false;
   bool sent_ = false;

@@ -24,7 +24,8 @@ void Traffic::Tally::count(const Request& request) {
   if (limited) note(most_refused_);
   if (limited) ++totals_.limited;
   if (request.outcome == "replayed") ++totals_.replayed;
-  if (request.outcome == "forwarded" || request.outcome == "accepted" || request.outcome == "allowed")
+  if (request.outcome == "forwarded" || request.outcome == "accepted" || request.outcome == "allowed" ||
+      request.outcome.starts_with("UPSTREAM_"))
     ++totals_.admitted;
 }
 

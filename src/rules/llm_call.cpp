@@ -21,7 +21,10 @@ class CallReader : public rules::JsonPath {
     JsonPath::on_key(text, size, code);
     if (depth() > 1) call.characters += static_cast<std::int64_t>(size);
     call.uses_cache = call.uses_cache || name() == "cache_control";
-    call.has_stream_options = call.has_stream_options || is_top("stream_options");
+    if (is_top("stream_options")) {
+      call.has_stream_options = true;
+      call.asks_for_usage = false;
+    }
     return true;
   }
 
@@ -37,6 +40,8 @@ class CallReader : public rules::JsonPath {
 
   bool on_string(Text text, std::size_t size, Code& code) {
     on_string_part(text, size, code);
+    // Some servers take a number in quotes.
+    if (const auto number = depth() == 1 ? to_integer(text) : std::nullopt) on_int64(*number, text, code);
     const auto characters = static_cast<std::int64_t>(size);
     if (!is_top("model")) call.characters += attachment_ ? std::min(characters, max_attachment_characters) : characters;
     return true;
@@ -58,6 +63,7 @@ class CallReader : public rules::JsonPath {
     value = std::clamp<std::int64_t>(value, 0, max_stated_number);
     // A number inside the prompt may be a token.
     if (depth() > 1) call.characters += 4;
+    if (is_top("stream")) call.streams = value != 0;
     if (is_top("n")) choices = std::max<std::int64_t>(value, 1);
     if (is_top("max_tokens") || is_top("max_completion_tokens") || is_top("max_output_tokens")) {
       call.max_output = std::max(call.max_output.value_or(0), value);
@@ -74,17 +80,30 @@ class CallReader : public rules::JsonPath {
   bool attachment_ = false;
 };
 
+std::optional<LlmCall> read_json(std::string_view text) {
+  boost::json::basic_parser<CallReader> parser(lenient);
+  boost::json::error_code invalid;
+  parser.write_some(false, text.data(), text.size(), invalid);
+  if (invalid) return std::nullopt;
+  auto& call = parser.handler().call;
+  if (call.max_output) *call.max_output *= parser.handler().choices;
+  return std::move(call);
+}
+
 }  // namespace
 
 LlmCall LlmCall::read(std::string_view body) {
   body = without_byte_order_mark(body);
-  boost::json::basic_parser<CallReader> parser(lenient);
-  boost::json::error_code invalid;
-  parser.write_some(false, body.data(), body.size(), invalid);
-  if (invalid) return {.max_output = 0};
-  auto& call = parser.handler().call;
-  if (call.max_output) *call.max_output *= parser.handler().choices;
-  return std::move(call);
+  auto call = read_json(body);
+  if (!call && icontains(body, "\\ud")) {
+    // JavaScript writes half of a surrogate pair when it cuts a string, and servers take that. This parser does not.
+    std::string mended(body);
+    for (auto at = mended.find("\\u"); at != std::string::npos; at = mended.find("\\u", at + 2)) {
+      if (lower(mended[at + 2]) == 'd') mended[at + 2] = '0';
+    }
+    call = read_json(mended);
+  }
+  return std::move(call).value_or(LlmCall{.max_output = 0});
 }
 
 void rules::ask_for_usage(std::string& body, const LlmCall& call) {

@@ -213,6 +213,8 @@ test("POST /v1/limits charges one limit for each key", async (t) => {
   assert.equal((await charge("c", 4)).retry_after, null);
   for (const body of [{}, { limit: "none" }, { limit: "slots" }, { limit: "jobs", cost: -1 }])
     assertProblem(await admin.call("POST", "/v1/limits", body), 400, "ARGUMENT_INVALID");
+  assertProblem(await admin.call("POST", "/v1/limits", { limit: "jobs" }), 400, "ARGUMENT_INVALID");
+  assertProblem(await admin.call("POST", "/v1/outbox/discard", { id: "", state: "dead" }), 400, "ARGUMENT_INVALID");
   assertProblem(await admin.call("GET", "/v1/limits"), 400, "ARGUMENT_INVALID");
 });
 

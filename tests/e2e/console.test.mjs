@@ -83,6 +83,7 @@ test("the overview follows the gateway, and says when that is gone", async (t) =
   const { gateway, page, sees } = await start(t);
   await makeUnknownKey(gateway, "lost");
   await page.getByRole("link", { name: "Unknown keys 1" }).waitFor();
+  await gateway.send("/");
   await page.locator("path.admitted").first().waitFor({ state: "attached" });
   await gateway.stop();
   await sees("Semel does not answer.");

@@ -39,10 +39,11 @@ function confirmRemedy(remedy, choice, done) {
         make("label", "check", force, "Force it if over 30 days old, when it could take effect twice"),
     ],
     async act(progress, cancelled) {
+      const given = Object.fromEntries(Object.entries(choice).filter(([, value]) => value));
       let total = 0;
       let cursor;
       do {
-        const { changed, next } = await call("POST", `outbox/${remedy}`, { ...choice, force: force.checked, cursor });
+        const { changed, next } = await call("POST", `outbox/${remedy}`, { ...given, force: force.checked, cursor });
         total += changed;
         cursor = next;
         progress(`${past} ${counted(total, "message")} so far…`);
