@@ -101,7 +101,7 @@ test("every call in the OpenAPI description answers, and is in the manual", asyn
     retryMessages: { state: "dead" },
     discardMessages: { state: "dead" },
     setStock: { quantity: 1 },
-    chargeLimit: { limit: "x" },
+    chargeLimit: { limit: "x", key: "x" },
   };
   const headers = { "x-forwarded-method": "GET", "x-forwarded-uri": "/" };
   for (const { template, method, operation } of calls) {
