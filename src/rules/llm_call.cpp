@@ -15,11 +15,50 @@ constexpr std::size_t max_model_length = 256;
 // The provider is the judge of what is valid, so that a body which it takes is never counted as free.
 constexpr boost::json::parse_options lenient{.max_depth = 1'024, .allow_invalid_utf8 = true};
 
+/// A body with its long strings cut short. The parser unescapes a string byte by byte, and only its length matters
+/// here.
+struct Outline {
+  static constexpr std::size_t max_kept_string = 300;
+
+  explicit Outline(std::string_view body) {
+    std::size_t backslash = body.find('\\');
+    std::size_t copied = 0;
+    for (auto start = body.find('"'); start != std::string_view::npos; start = body.find('"', start + 1)) {
+      std::size_t escaping = 0;
+      bool has_surrogate = false;
+      auto end = body.find('"', ++start);
+      for (; backslash < end && backslash + 2 < body.size(); backslash = body.find('\\', backslash + 2)) {
+        const bool coded = body[backslash + 1] == 'u';
+        escaping += coded ? 3 : 1;
+        has_surrogate = has_surrogate || (coded && lower(body[backslash + 2]) == 'd');
+        if (backslash + 1 == end) end = body.find('"', end + 1);
+      }
+      if (end == std::string_view::npos) break;
+      const auto content = body.substr(start, end - start);
+      lengths.push_back(static_cast<std::int64_t>(content.size() - std::min(escaping, content.size())));
+      // JavaScript writes half of a surrogate pair when it cuts a string. Servers take that, and the parser does not.
+      if (content.size() > max_kept_string || has_surrogate) {
+        append(text, body.substr(copied, start - copied), content.starts_with("data:") ? "data:" : "?");
+        copied = end;
+      }
+      start = end;
+    }
+    text += body.substr(copied);
+  }
+
+  std::string text;
+  /// Of each name and string, in their order.
+  std::vector<std::int64_t> lengths;
+};
+
 class CallReader : public rules::JsonPath {
  public:
+  explicit CallReader(const Outline* outline) : lengths_(outline->lengths) {}
+
   bool on_key(Text text, std::size_t size, Code& code) {
     JsonPath::on_key(text, size, code);
-    if (depth() > 1) call.characters += static_cast<std::int64_t>(size);
+    const auto characters = next_length();
+    if (depth() > 1) call.characters += characters;
     call.uses_cache = call.uses_cache || name() == "cache_control";
     if (is_top("stream_options")) {
       call.has_stream_options = true;
@@ -42,7 +81,7 @@ class CallReader : public rules::JsonPath {
     on_string_part(text, size, code);
     // Some servers take a number in quotes.
     if (const auto number = depth() == 1 ? to_integer(text) : std::nullopt) on_int64(*number, text, code);
-    const auto characters = static_cast<std::int64_t>(size);
+    const auto characters = next_length();
     if (!is_top("model")) call.characters += attachment_ ? std::min(characters, max_attachment_characters) : characters;
     return true;
   }
@@ -77,33 +116,24 @@ class CallReader : public rules::JsonPath {
  private:
   bool is_top(std::string_view member) const { return depth() == 1 && name() == member; }
 
+  std::int64_t next_length() { return strings_ < lengths_.size() ? lengths_[strings_++] : 0; }
+
+  const std::vector<std::int64_t>& lengths_;
+  std::size_t strings_ = 0;
   bool attachment_ = false;
 };
-
-std::optional<LlmCall> read_json(std::string_view text) {
-  boost::json::basic_parser<CallReader> parser(lenient);
-  boost::json::error_code invalid;
-  parser.write_some(false, text.data(), text.size(), invalid);
-  if (invalid) return std::nullopt;
-  auto& call = parser.handler().call;
-  if (call.max_output) *call.max_output *= parser.handler().choices;
-  return std::move(call);
-}
 
 }  // namespace
 
 LlmCall LlmCall::read(std::string_view body) {
-  body = without_byte_order_mark(body);
-  auto call = read_json(body);
-  if (!call && icontains(body, "\\ud")) {
-    // JavaScript writes half of a surrogate pair when it cuts a string, and servers take that. This parser does not.
-    std::string mended(body);
-    for (auto at = mended.find("\\u"); at != std::string::npos; at = mended.find("\\u", at + 2)) {
-      if (lower(mended[at + 2]) == 'd') mended[at + 2] = '0';
-    }
-    call = read_json(mended);
-  }
-  return std::move(call).value_or(LlmCall{.max_output = 0});
+  const Outline outline(without_byte_order_mark(body));
+  boost::json::basic_parser<CallReader> parser(lenient, &outline);
+  boost::json::error_code invalid;
+  parser.write_some(false, outline.text.data(), outline.text.size(), invalid);
+  if (invalid) return {.max_output = 0};
+  auto& call = parser.handler().call;
+  if (call.max_output) *call.max_output *= parser.handler().choices;
+  return std::move(call);
 }
 
 void rules::ask_for_usage(std::string& body, const LlmCall& call) {

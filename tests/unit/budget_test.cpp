@@ -85,6 +85,7 @@ TEST(LlmCalls, AreReadFromTheBody) {
       R"({"model":"m","n":2,"max_tokens":5.0,"stream":true,"x":[{"model":"ab","max_tokens":"", "data":")" +
       std::string(99'999, 'A') + R"("}]})");
   EXPECT_EQ(std::tuple(call.model, call.max_output, call.streams, call.characters), std::tuple("m", 10, true, 4'021));
+  EXPECT_EQ(LlmCall::read(R"({"a":")" + std::string(400, 'a') + R"(\"\n\\","b":"\""})").characters, 404);
   EXPECT_EQ(LlmCall::read(R"({"a":"\ud83d","max_tokens":"9"})").max_output, 9);
   EXPECT_FALSE(LlmCall::read(R"({"stream_options":{"include_usage":true},"stream_options":{}})").asks_for_usage);
   EXPECT_EQ(LlmCall::read(R"({"max_tokens":0e1002})").max_output, 0);
