@@ -76,6 +76,23 @@ json::object message_summary(const MessageRecord& record) {
           {"number", record.number}};
 }
 
+ledger::MessageFilter filter_to_remedy(Ledger& ledger, const MessageChoice& choice) {
+  if (!choice.id && !choice.destination && !choice.state && !choice.since && !choice.until) {
+    ledger::refuse("name a message, or choose some by destination, state, since or until");
+  }
+  auto filter = filter_for(choice);
+  if (filter.id) {
+    const auto record = only_message(ledger, filter);
+    if (!record) ledger::refuse(concat("there is no message ", json_quoted(*filter.id)));
+    filter.state = record->state;
+  }
+  filter.state = filter.state.value_or(MessageState::dead);
+  if (filter.state != MessageState::dead && filter.state != MessageState::pending) {
+    ledger::refuse(concat("a message that was ", name_of(*filter.state), " cannot be changed"));
+  }
+  return filter;
+}
+
 void refuse_if_any_is_old(Ledger& ledger, ledger::MessageFilter filter) {
   const Time long_ago = wall_clock().now() - ledger::event_id_retention;
   filter.until = std::min(filter.until.value_or(long_ago), long_ago);
@@ -120,19 +137,7 @@ Result<json::value> show_message(Ledger& ledger, const MessageChoice& choice) {
 
 Result<Remedied> remedy_messages(Ledger& ledger, const MessageChoice& choice, Remedy remedy, std::string_view who) {
   return ledger::guarded([&] {
-    if (!choice.id && !choice.destination && !choice.state && !choice.since && !choice.until) {
-      ledger::refuse("name a message, or choose some by destination, state, since or until");
-    }
-    auto filter = filter_for(choice);
-    if (filter.id) {
-      const auto record = only_message(ledger, filter);
-      if (!record) ledger::refuse(concat("there is no message ", json_quoted(*filter.id)));
-      filter.state = record->state;
-    }
-    filter.state = filter.state.value_or(MessageState::dead);
-    if (filter.state != MessageState::dead && filter.state != MessageState::pending) {
-      ledger::refuse(concat("a message that was ", name_of(*filter.state), " cannot be changed"));
-    }
+    const auto filter = filter_to_remedy(ledger, choice);
     if (remedy == Remedy::retry) refuse_if_any_is_old(ledger, filter);
 
     auto& outbox = *ledger.session().outbox;
