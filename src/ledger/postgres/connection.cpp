@@ -128,15 +128,24 @@ void Connection::connect() {
   }
 }
 
-bool Connection::is_server_down() const {
-  if (describe(url_).empty()) return false;
-  const auto state = PQpingParams(option_names.data(), option_values(url_).data(), 1);
-  return state == PQPING_REJECT || state == PQPING_NO_RESPONSE;
+Result<> Connection::connect_unless_down() {
+  if (describe(url_).empty()) connect();
+  // A refusal is told from a connection that was cut by coming again and again, from a server that is up.
+  for (int tries = 1;; ++tries) {
+    was_lost_ = false;
+    last_refusal_.reset();
+    auto connected = guarded([&] { connect(); });
+    if (connected || was_lost_) return connected;
+    const auto state = PQpingParams(option_names.data(), option_values(url_).data(), 1);
+    if (state == PQPING_REJECT || state == PQPING_NO_RESPONSE) return connected;
+    if (tries == 3) throw Failure(connected.error().message);
+  }
 }
 
 void Connection::lose(const std::string& cause, bool commits) {
   const auto message = on_one_line(cause);
   if (on_connect_) connection_.reset();
+  was_lost_ = true;
   throw Failure(message, commits ? Kind::outcome_unknown : Kind::failed);
 }
 

@@ -58,8 +58,9 @@ class Connection {
 
   pg_conn* get() const { return connection_.get(); }
   void connect();
-  /// After `connect` has failed: whether the server is down or starting, as opposed to refusing this user.
-  bool is_server_down() const;
+  /// The error is that the server is down, starting or cut off. If it refuses this user or this version, that is
+  /// thrown.
+  Result<> connect_unless_down();
 
   Rows query(const char* sql, auto&&... values) {
     const Command command(sql, std::forward<decltype(values)>(values)...);
@@ -92,6 +93,7 @@ class Connection {
   std::function<void(Connection&)> on_connect_;
   /// With this set, a lost connection is not made again, or the rest of a transaction would run without its start.
   bool began_ = false;
+  bool was_lost_ = false;
   bool flushes_by_default_ = true;
   bool keeps_statements_ = false;
   /// The name of each.

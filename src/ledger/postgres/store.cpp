@@ -55,11 +55,10 @@ class PostgresStore final : public Store {
     auto connection =
         std::make_unique<Connection>(url_, user == User::service ? service_patience : person_patience,
                                      [migrate = migrate_](Connection& made) { prepare_schema(made, migrate); });
-    try {
+    if (user == User::person) {
       connection->connect();
-    } catch (const Failure& failure) {
-      if (user == User::person || !connection->is_server_down()) throw;
-      log::warn("the ledger " + name() + " is down, and will be used when it is back: " + failure.what());
+    } else if (const auto connected = connection->connect_unless_down(); !connected) {
+      log::warn("the ledger " + name() + " is down, and will be used when it is back: " + connected.error().message);
     }
     return connection;
   }
