@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
 import path from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { fillings } from "./ledger.mjs";
 import { startPostgres } from "./postgres-server.mjs";
@@ -56,6 +57,8 @@ export async function admin() {
   for (const ledger of [`sqlite:${file}`, server.url]) {
     const port = await freePort();
     const semel = await startSemel("0,1", upstream, `ledger = "${ledger}"\n${adminOn(port)}`);
+    // The admin listener opens after the gateway's.
+    while (!(await fetch(`http://127.0.0.1:${port}/healthz`).catch(() => false))) await sleep(20);
     /** @type {[number, string][]} */
     const times = [];
     for (const page of pages) {
