@@ -1,9 +1,21 @@
+import { spawnSync } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
 import path from "node:path";
 
-import { compare, freePort, load, median, report, residentMegabytes, scratch, startNginx, startSemel } from "./rig.mjs";
+import {
+  compare,
+  freePort,
+  load,
+  median,
+  report,
+  residentMegabytes,
+  root,
+  scratch,
+  startNginx,
+  startSemel,
+} from "./rig.mjs";
 
 const target = "/v1/chat/completions";
 const budget = `
@@ -90,4 +102,10 @@ async function streams() {
 export async function llm() {
   await plainCalls();
   await streams();
+}
+
+/** How much of a mock provider's limit real SDKs get through two gateways. */
+export async function budgets() {
+  const values = ["--test-reporter=spec", path.join(root, "tests", "load", "budgets.mjs")];
+  spawnSync(process.execPath, values, { stdio: "inherit" });
 }

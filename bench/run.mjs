@@ -5,7 +5,7 @@ import { functions } from "./functions.mjs";
 import { keyed, memory, proxy } from "./gateway.mjs";
 import { full, postgres } from "./ledger.mjs";
 import { library } from "./library.mjs";
-import { llm } from "./llm.mjs";
+import { budgets, llm } from "./llm.mjs";
 import { outbox, snapshot, stuck } from "./outbox.mjs";
 import { redis } from "./redis.mjs";
 import { sweep } from "./sweep.mjs";
@@ -24,6 +24,7 @@ const groups = {
   snapshot,
   redis,
   llm,
+  budgets,
   admin,
   sweep,
 };

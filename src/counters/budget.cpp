@@ -187,7 +187,7 @@ void Reservation::correct(const Share& share, std::int64_t provider_has) {
   if (shortfall + (with_others ? quota / 5 : 0) <= margin / 2) return (void)(bucket.shortfalls_in_a_row = 0);
   // A call that was overtaken on its way shows a shortfall too, but the next one does not. Until it is sure, only what
   // the provider can have by now counts.
-  if (++bucket.shortfalls_in_a_row < (with_others ? 2 : 6)) {
+  if (!with_others && ++bucket.shortfalls_in_a_row < 3) {
     return bucket.balance->lower_to("", provider_has + (rounded ? 500 : 1) + refill_in(bucket.stated, now - began_at_));
   }
   bucket.shortfalls_in_a_row = 0;

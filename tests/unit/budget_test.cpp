@@ -53,7 +53,7 @@ TEST_F(Budgets, RepliesThatTellOfOneShortfallTakeItOnce) {
     call.reservation.observe(200, [&](std::string_view /*name*/) { return std::string_view(text); });
     (void)left(openai);
   }
-  // The calls, what someone else used, and the fifth that is left to them. The first five replies lower it a little
+  // The calls, what someone else used, and the fifth that is left to them. The first replies lower it a little
   // more.
   EXPECT_NEAR(static_cast<double>(left(openai)), 5'900 - 1'200 - 1'000 - 1'200, 200);
 }

@@ -4,9 +4,9 @@ import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 
 import { startProvider } from "../../examples/llm/providers.mjs";
-import { seeded, test, times, until } from "./support/basics.mjs";
-import { startRedis } from "./support/redis.mjs";
-import { startGateway } from "./support/semel.mjs";
+import { seeded, test, times, until } from "../e2e/support/basics.mjs";
+import { startRedis } from "../e2e/support/redis.mjs";
+import { startGateway } from "../e2e/support/semel.mjs";
 
 const [workers, overload, windowMs] = [50, 5, 4000];
 const sizes = [0.25, 0.25, 0.5, 1, 1, 3];
