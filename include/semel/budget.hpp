@@ -38,7 +38,7 @@ class Budget {
   /// How many charges a reservation can add to an admission.
   static constexpr std::size_t max_charges = 9;
 
-  /// With `previous`, it goes on from what that has used.
+  /// With `previous`, it goes on from what that has used and learned.
   explicit Budget(const BudgetLimits& limits, const LimiterOptions& options = {}, const Budget* previous = nullptr);
   ~Budget();
   Budget(const Budget&) = delete;

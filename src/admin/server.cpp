@@ -9,6 +9,7 @@
 #include "admin/token.hpp"
 #include "embedded/admin_files.hpp"
 #include "gateway/reply.hpp"
+#include "gateway/whole_body.hpp"
 #include "ledger/failure.hpp"
 #include "relay/on_ledger.hpp"
 
@@ -21,6 +22,8 @@ using gateway::Refusal;
 constexpr std::size_t max_admin_connections = 4'096;
 constexpr std::size_t max_calls_on_ledger = 64;
 constexpr std::size_t max_admin_body_bytes = std::size_t{16} << 20;
+/// Apart from the gateway's, so that an operator can act while that is used up.
+constexpr std::size_t max_admin_buffered_bytes = max_admin_body_bytes * 16;
 constexpr Duration sample_interval = std::chrono::seconds{1};
 
 void send(http::Exchange& exchange, int status, std::string_view type, std::string_view body) {
@@ -48,13 +51,6 @@ bool send_file(http::Exchange& exchange, std::string_view name) {
   return file != embedded::admin_files.end();
 }
 
-std::string query_value(const http::Head& head, std::string_view name) {
-  for (auto query = head.query(); !query.empty();) {
-    if (auto field = cut(query, '&'); cut(field, '=') == name) return percent_decoded(field);
-  }
-  return {};
-}
-
 Problem problem_of(const Error& error) {
   if (error.kind == Error::Kind::invalid) return {400, "ARGUMENT_INVALID", error.message};
   return error.kind == Error::Kind::conflict ? Problem{409, "CONFLICT", error.message}
@@ -62,19 +58,6 @@ Problem problem_of(const Error& error) {
 }
 
 Problem not_found() { return {404, "NOT_FOUND", "There is no such call or record. /v1/openapi.json lists the calls."}; }
-
-http::Task<Refusal> read_body(http::Exchange& exchange, std::string& body) {
-  for (const auto deadline = http::now() + exchange.client().timeout;;) {
-    for (auto piece = exchange.read_body(); !piece.empty(); piece = exchange.read_body()) body += piece;
-    Refusal refusal;
-    if (const auto& fault = exchange.reader().fault()) refusal = gateway::problem_for(*fault);
-    if (body.size() > max_admin_body_bytes) refusal = Problem{413, "REQUEST_TOO_LARGE", "A body may have up to 16 MB."};
-    if (refusal || exchange.reader().done()) co_return std::move(refusal);
-    if (!co_await exchange.signal().wait(deadline)) break;
-  }
-  exchange.close_after();
-  co_return gateway::problem_for({http::Fault::Kind::timed_out, "The request's body did not arrive in time."});
-}
 
 }  // namespace
 
@@ -200,19 +183,22 @@ bool Server::has_token(const http::Head& head) const {
   // into logs, so that token opens nothing else.
   const auto& for_limits = gateway_.plan()->settings.admin->limits_token;
   return same(bearer, token_) ||
-         (head.path() == "/v1/limits" && (same(query_value(head, "token"), for_limits) || same(bearer, for_limits)));
+         (head.path() == "/v1/limits" &&
+          (same(percent_decoded(head.find_parameter("token").value), for_limits) || same(bearer, for_limits)));
 }
 
 http::Task<Refusal> Server::answer_call(http::Exchange& exchange) {
   const auto& head = exchange.request();
   if (head.method == "GET" && head.path() == "/v1/limits")
-    co_return co_await judge_for_proxy(exchange, gateway_, query_value(head, "refuse") == "403");
+    co_return co_await judge_for_proxy(exchange, gateway_, head.find_parameter("refuse").value == "403");
   if (head.method == "GET" && head.path() == "/v1/openapi.json" && send_file(exchange, "openapi.json"))
     co_return std::nullopt;
   if (!head.path().starts_with("/v1/") || head.path() == "/v1/") co_return not_found();
 
   std::string body;
-  if (auto refusal = co_await read_body(exchange, body)) co_return std::move(refusal);
+  gateway::BufferShare share(buffered_bytes_, max_admin_buffered_bytes);
+  if (auto refusal = co_await gateway::read_whole_body(exchange, max_admin_body_bytes, share, body))
+    co_return std::move(refusal);
   auto call = ledger::guarded([&] {
     return ApiCall{
         head.method, {}, Arguments(head.query(), body), "the admin API, from " + exchange.client().address_text + ","};

@@ -47,6 +47,7 @@ class Server final : http::Handler {
   std::unique_ptr<http::Listener> listener_;
   std::size_t connections_ = 0;
   std::size_t calls_on_ledger_ = 0;
+  std::atomic<std::size_t> buffered_bytes_{0};
   std::atomic<bool> draining_{false};
   /// Used on the ledger's thread.
   std::unique_ptr<ledger::KeyStore> keys_;

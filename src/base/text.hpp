@@ -37,6 +37,13 @@ constexpr std::string_view without_byte_order_mark(std::string_view text) {
 /// Returns what stands before the first `separator`, and leaves in `rest` what follows it.
 std::string_view cut(std::string_view& rest, char separator);
 
+/// The enumerator whose number is the place of `name` among `names`.
+template <class Enum>
+std::optional<Enum> enumerator_named(std::string_view name, const auto& names) {
+  const auto found = std::ranges::find(names, name);
+  return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
+}
+
 /// The whole of `text` as a decimal number.
 std::optional<std::int64_t> to_integer(std::string_view text);
 

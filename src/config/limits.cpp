@@ -26,17 +26,6 @@ Limit read_amount(const Value& amount, Algorithm algorithm, const Value& burst) 
   return limit;
 }
 
-OnStoreFailure read_store_policy(const Value& section) {
-  const auto policy = section["on_store_failure"];
-  return policy ? static_cast<OnStoreFailure>(policy.choice({"local", "allow", "deny"})) : OnStoreFailure::local;
-}
-
-std::vector<Limit> read_rates(const Value& list) {
-  std::vector<Limit> rates;
-  for (const auto& item : list.list()) rates.push_back(item.checked(Limit::parse(item.text())));
-  return rates;
-}
-
 LimitSettings read_limit(const std::string& name, const Value& section, bool shared) {
   check_plain_name(name, section);
   if (!section.is_table()) section.fail("a limit is a section with a name, such as [limit.everyone]");
@@ -78,6 +67,11 @@ LimitSettings read_limit(const std::string& name, const Value& section, bool sha
 
 }  // namespace
 
+OnStoreFailure read_store_policy(const Value& section) {
+  const auto policy = section["on_store_failure"];
+  return policy ? static_cast<OnStoreFailure>(policy.choice({"local", "allow", "deny"})) : OnStoreFailure::local;
+}
+
 void check_plain_name(const std::string& name, const Value& section) {
   const auto plain = [](char c) { return is_alphanumeric(c) || c == '_' || c == '-' || c == '.'; };
   if (name.empty() || name.size() > 64 || !std::ranges::all_of(name, plain)) {
@@ -92,25 +86,6 @@ void add_named(const Value& names, std::string_view kind, const Names& known, st
     if (index == known.size())
       item.fail(concat("there is no [", kind, ".", printable(name), "]", suggest(name, known)));
     if (std::ranges::count(out, index) == 0) out.push_back(index);
-  }
-}
-
-void read_budgets(const Value& section, Settings& settings) {
-  for (const auto& [name, entry] : section.members()) {
-    check_plain_name(name, entry);
-    if (!entry.is_table()) entry.fail("a budget is a section with a name, such as [budget.gpt]");
-    entry.allow_only({"provider", "models", "requests", "tokens", "input_tokens", "output_tokens", "burst", "max_wait",
-                      "on_store_failure"});
-    if (!entry["provider"]) entry.fail(R"(needs provider = "openai" or "anthropic")");
-    auto& budget = settings.budgets.emplace_back(name);
-    budget.limits = {static_cast<LlmProvider>(entry["provider"].choice({"openai", "anthropic"})),
-                     read_rates(entry["requests"]), read_rates(entry["tokens"]), read_rates(entry["input_tokens"]),
-                     read_rates(entry["output_tokens"])};
-    if (const auto v = entry["burst"]) budget.limits.burst = v.duration();
-    entry.checked(budget.limits.validate(!settings.counters.redis_url.empty()));
-    for (const auto& item : entry["models"].list()) budget.models.push_back(item.nonempty_text());
-    if (const auto v = entry["max_wait"]) budget.max_wait = v.duration({});
-    budget.on_store_failure = read_store_policy(entry);
   }
 }
 

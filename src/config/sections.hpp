@@ -11,6 +11,9 @@ void read_identity(const Value& section, Settings& settings);
 /// [limit.NAME]
 void read_limits(const Value& section, Settings& settings);
 
+/// Of a limit or a budget.
+OnStoreFailure read_store_policy(const Value& section);
+
 /// Fails unless the name can go into headers, JSON and metrics as it is.
 void check_plain_name(const std::string& name, const Value& section);
 

@@ -62,6 +62,14 @@ bool is_shortest(const Limit& rate, const std::vector<Limit>& rates) {
   return rate.window == std::ranges::min(rates, {}, &Limit::window).window;
 }
 
+void go_on_from(const counters::BudgetState& previous, Bucket& bucket) {
+  const auto old = std::ranges::find(previous.buckets, bucket.name, &Bucket::name);
+  if (old == previous.buckets.end()) return;
+  bucket.balance = old->balance;
+  bucket.corrections = old->corrections;
+  bucket.shared_until = old->shared_until.load();
+}
+
 Duration pause_asked_for(const std::function<std::string_view(std::string_view)>& header) {
   for (const auto& [name, unit] : {std::pair("retry-after-ms", "ms"), std::pair("retry-after", "s")}) {
     if (const auto pause = parse_duration(concat(header(name), unit))) return std::min(*pause, longest_provider_pause);
@@ -94,6 +102,7 @@ Budget::Budget(const BudgetLimits& limits, const LimiterOptions& options, const 
                                                      options.clock != nullptr ? options.clock : &steady_clock())) {
   if (const auto valid = limits.validate(options.store != nullptr); !valid)
     throw std::invalid_argument("semel: " + valid.error().message);
+  if (previous != nullptr) state_->usual_output = previous->state_->usual_output.load();
   const auto make = [&](const Limit& limit, const std::string& name) {
     auto own = options;
     own.name = concat("budget/", options.name, "/", name);
@@ -107,12 +116,11 @@ Budget::Budget(const BudgetLimits& limits, const LimiterOptions& options, const 
       auto& bucket = state_->buckets.emplace_back(static_cast<Meter>(meter),
                                                   concat(meter_names.at(meter), "/", format_duration(rate.window)),
                                                   rate, kept_inside(rate, shortest ? limits.burst : Duration{}));
-      for (const auto& old : previous != nullptr ? previous->state_->buckets : state_->buckets) {
-        if (old.name == bucket.name) bucket.balance = old.balance;
-      }
+      if (previous != nullptr) go_on_from(*previous->state_, bucket);
       if (!bucket.balance) bucket.balance = make(bucket.kept, bucket.name);
       bucket.balance->set_limit(bucket.kept, options);
-      if (shortest)
+      if (!shortest) bucket.corrections.reset();
+      if (shortest && !bucket.corrections)
         bucket.corrections = make(Limit::fixed(Limit::max_quota, std::chrono::hours{1}), bucket.name + "/corrections");
     }
   }

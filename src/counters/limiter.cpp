@@ -1,9 +1,9 @@
 #include "semel/limiter.hpp"
 
-#include <future>
 #include <mutex>
 #include <stdexcept>
 
+#include "base/await_answer.hpp"
 #include "counters/shared_limit.hpp"
 #include "rules/algorithms.hpp"
 
@@ -60,22 +60,12 @@ void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::
     } else if (limit.on_failure() != OnStoreFailure::local) {
       decision = limit.decide_blindly(now);
     } else {
-      const std::lock_guard lock(*counter.shard);
-      const auto resolved = local.resolve(counter, now);
-      decision = local.judge(resolved, demand.amount, now);
-      if (decision) decision = local.charge(resolved, demand.amount, now);
+      decision = local.acquire(counter, demand.amount, now);
       decision.without_store = true;
     }
     done(decision);
   };
   shared->ask(shared->demand(Op::take, key, std::min(cost, Limit::max_quota + 1)), at, answer);
-}
-
-Decision await_decision(const auto& start) {
-  const auto answer = std::make_shared<std::promise<Decision>>();
-  auto future = answer->get_future();
-  start([answer](const Decision& decision) { answer->set_value(decision); });
-  return future.get();
 }
 
 }  // namespace
@@ -95,14 +85,14 @@ std::optional<Time> Limiter::own_time() const { return forward_clock_ ? std::opt
 Decision Limiter::acquire(std::string_view key, std::int64_t cost) {
   counters::require_valid_cost(cost);
   if (shared_) [[unlikely]]
-    return await_decision([&](auto done) { acquire(key, cost, std::move(done)); });
-  return forward_clock_ ? table_->acquire(key, cost, clock_->now()) : table_->acquire_now(key, cost);
+    return await_answer<Decision>([&](auto done) { acquire(key, cost, std::move(done)); });
+  return forward_clock_ ? table_->acquire(table_->locate(key), cost, clock_->now()) : table_->acquire_now(key, cost);
 }
 
 Decision Limiter::acquire(std::string_view key, Time now, std::int64_t cost) {
   counters::require_valid_cost(cost);
-  if (!shared_) return table_->acquire(key, cost, now);
-  return await_decision(
+  if (!shared_) return table_->acquire(table_->locate(key), cost, now);
+  return await_answer<Decision>(
       [&](auto done) { acquire_shared(shared_.get(), table_.get(), key, cost, now, std::move(done)); });
 }
 

@@ -1,8 +1,8 @@
 #include "counters/shared_limit.hpp"
 
-#include <future>
 #include <mutex>
 
+#include "base/await_answer.hpp"
 #include "base/digest.hpp"
 #include "base/text.hpp"
 
@@ -73,12 +73,11 @@ void SharedLimit::await_answers() const {
 }
 
 std::optional<Decision> SharedLimit::await(Demand demand, std::optional<Time> at) const {
-  const auto answer = std::make_shared<std::promise<std::optional<Decision>>>();
-  auto future = answer->get_future();
-  ask(std::move(demand), at, [answer](const Inquiry& inquiry) {
-    answer->set_value(inquiry.failed ? std::nullopt : std::optional(inquiry.demands.front().decision));
+  return await_answer<std::optional<Decision>>([&](auto answer) {
+    ask(std::move(demand), at, [answer](const Inquiry& inquiry) {
+      answer(inquiry.failed ? std::nullopt : std::optional(inquiry.demands.front().decision));
+    });
   });
-  return future.get();
 }
 
 Decision SharedLimit::decide_blindly(Time now) const {

@@ -30,7 +30,7 @@ class Table {
 
   // These lock by themselves.
   virtual Counter locate(std::string_view key) = 0;
-  virtual Decision acquire(std::string_view key, std::int64_t cost, Time now) = 0;
+  virtual Decision acquire(Counter counter, std::int64_t cost, Time now) = 0;
   /// At the time of steady_clock().
   virtual Decision acquire_now(std::string_view key, std::int64_t cost) = 0;
   /// Limiter::adjust or, with `lowers`, Limiter::lower_to. Gives what it charged.

@@ -14,13 +14,23 @@ class BufferShare {
   /// Small bodies are not counted, so that large ones can never crowd them out. The connection limit bounds them.
   static constexpr std::size_t free_bytes = 65'536;
 
-  explicit BufferShare(std::atomic<std::size_t>& total) : total_(total) {}
+  BufferShare(std::atomic<std::size_t>& total, std::size_t most) : total_(total), most_(most) {}
   ~BufferShare() { release(); }
   BufferShare(const BufferShare&) = delete;
   BufferShare& operator=(const BufferShare&) = delete;
 
-  /// False if a body of `size` would take the total past `most`.
-  [[nodiscard]] bool grow_to(std::size_t size, std::size_t most) {
+  /// False if a body of `size` would take the total past the most.
+  [[nodiscard]] bool grow_to(std::size_t size) { return grow_within(size, most_); }
+
+  void release() {
+    if (held_ > 0) total_ -= std::exchange(held_, 0);
+  }
+
+  /// For memory that is already in use.
+  void hold(std::size_t size) { grow_within(size, SIZE_MAX); }
+
+ private:
+  bool grow_within(std::size_t size, std::size_t most) {
     if (size <= std::max(free_bytes, held_)) return true;
     const auto more = size - held_;
     if (total_.fetch_add(more) + more > most) {
@@ -31,15 +41,8 @@ class BufferShare {
     return true;
   }
 
-  void release() {
-    if (held_ > 0) total_ -= std::exchange(held_, 0);
-  }
-
-  /// For memory that is already in use.
-  void hold(std::size_t size) { (void)grow_to(size, SIZE_MAX); }
-
- private:
   std::atomic<std::size_t>& total_;
+  std::size_t most_;
   std::size_t held_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
+#include "base/json.hpp"
 #include "base/text.hpp"
 
 namespace semel::gateway {
@@ -22,18 +23,13 @@ auto quietly(auto result) {
   return result;
 }
 
-std::string member(const json::object& object, std::string_view name) {
-  const auto* value = object.if_contains(name);
-  return value != nullptr && value->is_string() ? std::string(value->get_string()) : "";
-}
-
-std::optional<SigningKey> read_key(const json::object& jwk) {
-  const auto type = member(jwk, "kty");
-  if ((type != "RSA" && type != "EC") || member(jwk, "use") == "enc") return std::nullopt;
+std::optional<SigningKey> read_key(const json::value& jwk) {
+  const auto type = member_text(jwk, "kty");
+  if ((type != "RSA" && type != "EC") || member_text(jwk, "use") == "enc") return std::nullopt;
   const auto text = json::serialize(jwk);
   auto* imported = quietly(cjose_jwk_import(text.data(), text.size(), nullptr));
   if (imported == nullptr) return std::nullopt;
-  SigningKey key{member(jwk, "kid"), member(jwk, "alg"), {imported, cjose_jwk_release}};
+  SigningKey key{member_text(jwk, "kid"), member_text(jwk, "alg"), {imported, cjose_jwk_release}};
   if (type == "RSA" && cjose_jwk_get_keysize(imported, nullptr) < min_rsa_bits) return std::nullopt;
   return key;
 }
@@ -56,7 +52,7 @@ Result<std::vector<SigningKey>> parse_jwks(std::string_view text) {
   if (listed == nullptr || !listed->is_array()) return Error{R"(it is not UTF-8 JSON of the form {"keys": [...]})"};
   std::vector<SigningKey> keys;
   for (const auto& entry : listed->get_array()) {
-    if (auto key = entry.is_object() ? read_key(entry.get_object()) : std::nullopt) keys.push_back(std::move(*key));
+    if (auto key = read_key(entry)) keys.push_back(std::move(*key));
   }
   if (keys.empty()) return Error{"it has no RSA signing key of 2,048 bits or more, and no elliptic-curve one"};
   return keys;

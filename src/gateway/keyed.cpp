@@ -108,14 +108,15 @@ bool is_keyed(const Request& request) {
 }
 
 http::Task<Refusal> forward_once(Request& request) {
-  BufferShare share(request.services.buffered_bytes);
+  BufferShare share(request.services.buffered_bytes, request.settings().max_buffered);
   std::string body;
   ledger::Claim claim;
   // A call to an LLM has been read already.
   if (request.metering != nullptr) body.swap(request.metering->body());
   auto refusal = read_key(request);
   if (!refusal)
-    refusal = co_await read_whole_body(request, request.route_settings().idempotency.max_request_size, share, body);
+    refusal =
+        co_await read_whole_body(request.exchange, request.route_settings().idempotency.max_request_size, share, body);
   if (!refusal) refusal = prepare_claim(request, body, claim);
   if (refusal) co_return std::move(refusal);
 
@@ -125,7 +126,7 @@ http::Task<Refusal> forward_once(Request& request) {
                       "The key cannot be recorded now, so the request was not sent. Try again.", Problem::Retry::later};
   }
   if (claim.found) {
-    if (!share.grow_to(claim.found->reply.body.size(), request.settings().max_buffered)) co_return too_much_buffered();
+    if (!share.grow_to(claim.found->reply.body.size())) co_return too_much_buffered();
     refusal = answer_from_record(request, *claim.found);
   } else {
     auto run = std::make_unique<KeyedRun>(request, claim.attempt);

@@ -44,7 +44,8 @@ KeyedRun::KeyedRun(const Request& request, const ledger::Attempt& attempt)
       plan_(request.plan),
       route_(request.route_settings()),
       call_(services_.upstreams, request.route->origin, request.exchange.signal()),
-      share_(services_.buffered_bytes) {
+      // A reply that is dropped is lost for good, so replies may use twice the memory at which requests are refused.
+      share_(services_.buffered_bytes, 2 * plan_->settings.max_buffered) {
   settlement_.attempt = attempt;
   settlement_.transactional = route_.idempotency.transactional;
 }
@@ -132,9 +133,7 @@ KeyedRun::Reception KeyedRun::receive(Request* listener) {
   for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) keep(piece);
   if (call_.reader().done()) keep({});
   if (mirrored) listener->exchange.flush();
-  // A reply that is dropped is lost for good, so replies may use twice the memory at which requests are refused.
-  if (body.size() > route_.idempotency.max_reply_size ||
-      !share_.grow_to(body.size(), 2 * plan_->settings.max_buffered)) {
+  if (body.size() > route_.idempotency.max_reply_size || !share_.grow_to(body.size())) {
     settlement_.state = KeyState::not_kept;
     return Reception::not_stored;
   }

@@ -2,13 +2,12 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "gateway/limit_key.hpp"
 #include "gateway/metering.hpp"
 #include "gateway/phases.hpp"
 
 namespace semel::gateway {
 namespace {
-
-using PartKind = config::KeyPart::Kind;
 
 struct Applied {
   const config::LimitSettings* settings;
@@ -16,53 +15,6 @@ struct Applied {
   const LimitCounts* counts;
 };
 using AppliedLimits = boost::container::static_vector<Applied, Admission::max_charges>;
-
-// A part's first byte keeps an absent or repeated value from ever equalling one that was sent.
-constexpr std::string_view absent = "-";
-constexpr std::string_view repeated = "+";
-
-void append_address(std::string& key, const Address& address) {
-  // An IPv6 subscriber is given a whole /56 to choose addresses from.
-  const auto counted = address.is_v4() ? address : address.masked(56);
-  key += '@';
-  key.append(reinterpret_cast<const char*>(counted.bytes.data()), counted.bytes.size());
-}
-
-void append_value(std::string& key, std::string_view value, int count) {
-  if (count == 1) return append_delimited(key, value);
-  key += count == 0 ? absent : repeated;
-}
-
-void append_parameter(std::string& key, const Request& request, std::string_view name) {
-  if (const auto value = rules::route_parameter(request.route_settings().pattern, request.segments, name)) {
-    return append_delimited(key, *value);
-  }
-  std::string value;
-  int count = 0;
-  for (auto query = request.head.query(); !query.empty();) {
-    auto field = cut(query, '&');
-    if (form_decoded(cut(field, '=')) == name && count++ == 0) value = form_decoded(field);
-  }
-  append_value(key, value, count);
-}
-
-void append_part(std::string& key, const Request& request, const config::KeyPart& part) {
-  const auto& identity = request.identity;
-  switch (part.kind) {
-    case PartKind::caller:
-      if (!identity.verified) return append_address(key, request.client);
-      append_delimited(key, identity.tenant);
-      return append_delimited(key, identity.principal);
-    case PartKind::route: return append_delimited(key, request.route->shape);
-    case PartKind::ip: return append_address(key, request.client);
-    case PartKind::tenant: return append_delimited(key, identity.tenant);
-    case PartKind::param: return append_parameter(key, request, part.name);
-    case PartKind::header:
-      if (iequals(part.name, "Host")) return append_delimited(key, lowered(request.head.host));
-      const auto found = request.head.find(part.name);
-      return append_value(key, found.value, found.count);
-  }
-}
 
 const Quota& quota_for(const Request& request, const PlannedLimit& limit) {
   if (limit.overrides.empty()) return limit.standard;
@@ -79,12 +31,14 @@ AppliedLimits add_charges(const Request& request, std::span<const std::size_t> l
     const auto& limit = request.plan->limits[index];
     const auto& settings = limit.settings;
     // A preflight is the browser's doing, so it counts only where everyone is counted together.
-    const auto tells_callers_apart = [](const config::KeyPart& part) { return part.kind != PartKind::route; };
+    const auto tells_callers_apart = [](const config::KeyPart& part) {
+      return part.kind != config::KeyPart::Kind::route;
+    };
     if (request.preflight && std::ranges::any_of(settings.by, tells_callers_apart)) continue;
     if (settings.counts_tokens && request.metering == nullptr) continue;
     if (request.only_asked && settings.limit.algorithm == Algorithm::concurrent) continue;
     key.clear();
-    for (const auto& part : settings.by) append_part(key, request, part);
+    append_limit_key(key, request, settings);
     const auto& quota = quota_for(request, limit);
     if (settings.counts_tokens) request.metering->add_quota(*quota.limiter, key);
     const auto cost =

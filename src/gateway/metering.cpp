@@ -41,7 +41,10 @@ std::unique_ptr<Metering> Metering::of(Request& request) {
 }
 
 Metering::Metering(Request& request, LlmProvider provider, std::string_view endpoint)
-    : request_(request), provider_(provider), endpoint_(endpoint), share_(request.services.buffered_bytes) {
+    : request_(request),
+      provider_(provider),
+      endpoint_(endpoint),
+      share_(request.services.buffered_bytes, request.settings().max_buffered) {
   request.metering = this;
 }
 
@@ -69,7 +72,7 @@ std::int64_t Metering::guess_usage() const {
 }
 
 http::Task<Refusal> Metering::read_call() {
-  auto refusal = co_await read_whole_body(request_, max_call_bytes, share_, body_);
+  auto refusal = co_await read_whole_body(request_.exchange, max_call_bytes, share_, body_);
   if (refusal) co_return std::move(refusal);
   call_ = LlmCall::read(body_);
   request_bytes_ = std::ssize(body_);

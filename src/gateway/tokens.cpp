@@ -5,6 +5,7 @@
 
 #include "base/digest.hpp"
 #include "base/file.hpp"
+#include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "http/call.hpp"
@@ -25,12 +26,6 @@ constexpr Duration fetch_timeout = 5s;
 constexpr double not_before_leeway_seconds = 60;
 
 TokenCheck invalid(std::string_view reason) { return {.reason = reason}; }
-
-std::string claim_text(const json::object& claims, std::string_view name) {
-  const auto* value = claims.if_contains(name);
-  if (value != nullptr && value->is_string()) return std::string(value->get_string());
-  return value != nullptr && (value->is_int64() || value->is_uint64()) ? json::serialize(*value) : "";
-}
 
 /// A token that names an audience is meant for nobody else, so with none configured it is refused.
 bool is_for(const json::value* named, std::string_view audience) {
@@ -55,13 +50,13 @@ TokenCheck judge_claims(std::string_view payload, const config::JwtSettings& set
     if (!start->is_number() || start->to_number<double>() > now + not_before_leeway_seconds)
       return invalid("it is not valid yet");
   }
-  if (!settings.issuer.empty() && claim_text(claims, "iss") != settings.issuer)
+  if (!settings.issuer.empty() && member_text(document, "iss") != settings.issuer)
     return invalid("it is from another issuer");
   if (!is_for(claims.if_contains("aud"), settings.audience))
     return invalid("its audience is not the one in [identity]");
-  check.principal = claim_text(claims, settings.principal_claim);
+  check.principal = member_text(document, settings.principal_claim);
   if (check.principal.empty()) return invalid("it does not have the claim that names the caller");
-  if (!settings.tenant_claim.empty()) check.tenant = claim_text(claims, settings.tenant_claim);
+  if (!settings.tenant_claim.empty()) check.tenant = member_text(document, settings.tenant_claim);
   return check;
 }
 
@@ -91,11 +86,9 @@ Result<std::shared_ptr<TokenVerifier>> TokenVerifier::make(const config::JwtSett
   read_header("e30.e30.");
   auto verifier = std::make_shared<TokenVerifier>(settings);
   if (const auto& url = settings.jwks_url) {
-    verifier->origin_ = {.server = url->server, .pool_name = "jwks " + url->server.text()};
-    if (!url->tls) return verifier;
-    auto tls = TlsContext::for_client(settings.jwks_ca_file);
-    if (!tls) return tls.error();
-    verifier->origin_.tls = std::move(*tls);
+    auto origin = http::Origins().make(*url, settings.jwks_ca_file);
+    if (!origin) return origin.error();
+    verifier->origin_ = std::move(*origin);
   } else if (settings.secret.empty()) {
     const auto adopted = verifier->adopt(read_file(settings.jwks_file, max_jwks_bytes));
     if (!adopted) return adopted.error();

@@ -52,10 +52,10 @@ http::Task<Refusal> accept_webhook(Request& request, Admission& admission) {
     ambiguous = ambiguous || found.count > 1;
     return found.value;
   };
-  BufferShare share(request.services.buffered_bytes);
+  BufferShare share(request.services.buffered_bytes, request.settings().max_buffered);
   ledger::Event event;
   auto& body = event.message.payload;
-  auto refusal = co_await read_whole_body(request, webhook.max_size, share, body);
+  auto refusal = co_await read_whole_body(request.exchange, webhook.max_size, share, body);
   if (!refusal) {
     const auto verified = rules::verify_webhook(*settings.scheme, headers, body, wall_clock().now());
     if (!verified) refusal = Problem{401, "SIGNATURE_INVALID", verified.error().message};

@@ -17,18 +17,17 @@ Problem too_much_buffered() {
   return problem_for({http::Fault::Kind::overloaded, "Too many large bodies are being held. Try again."});
 }
 
-http::Task<Refusal> read_whole_body(Request& request, std::size_t most, BufferShare& share, std::string& body) {
-  auto& exchange = request.exchange;
+http::Task<Refusal> read_whole_body(http::Exchange& exchange, std::size_t most, BufferShare& share, std::string& body) {
   const auto too_large = [most] {
     return Problem{413, "REQUEST_TOO_LARGE",
                    concat("This request has to be held in memory, and may have up to ", most, " bytes of body.")};
   };
-  if (request.head.content_length.value_or(0) > most) co_return too_large();
-  body.reserve(std::min(request.head.content_length.value_or(0), max_trusted_length));
+  if (exchange.request().content_length.value_or(0) > most) co_return too_large();
+  body.reserve(std::min(exchange.request().content_length.value_or(0), max_trusted_length));
   for (std::optional<http::Instant> started;;) {
     for (auto piece = exchange.read_body(); !piece.empty(); piece = exchange.read_body()) body += piece;
     if (body.size() > most) co_return too_large();
-    if (!share.grow_to(body.size(), request.settings().max_buffered)) co_return too_much_buffered();
+    if (!share.grow_to(body.size())) co_return too_much_buffered();
     if (exchange.reader().done()) co_return std::nullopt;
     if (const auto& fault = exchange.reader().fault()) co_return problem_for(*fault);
 

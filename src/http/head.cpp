@@ -15,6 +15,15 @@ Head::Found Head::find(std::string_view name) const {
   return found;
 }
 
+Head::Found Head::find_parameter(std::string_view name) const {
+  Found found;
+  for (auto rest = query(); !rest.empty();) {
+    auto field = cut(rest, '&');
+    if (form_decoded(cut(field, '=')) == name && found.count++ == 0) found.value = field;
+  }
+  return found;
+}
+
 bool is_field_name(std::string_view text) {
   const auto in_token = [](char c) {
     return is_alphanumeric(c) || (c != 0 && std::strchr("!#$%&'*+-.^_`|~", c) != nullptr);

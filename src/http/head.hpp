@@ -54,6 +54,8 @@ struct Head {
     int count = 0;
   };
   Found find(std::string_view name) const;
+  /// In the query. The value is still encoded.
+  Found find_parameter(std::string_view name) const;
 };
 
 inline void append_field(std::string& out, std::string_view name, const auto& value) {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
-#include <future>
 #include <mutex>
 #include <thread>
 
+#include "base/await_answer.hpp"
 #include "ledger/checks.hpp"
 
 namespace semel {
@@ -17,15 +17,6 @@ using Action = ledger::StockOrder::Action;
 constexpr std::size_t max_batch_lines = 2'048;
 /// An order whose item another transaction has locked goes into this many batches before it fails.
 constexpr int max_conflicts = 10;
-
-template <class T>
-Result<T> await_call(const auto& start) {
-  // Shared, because the batcher's thread may still be inside set_value when this returns.
-  const auto answer = std::make_shared<std::promise<Result<T>>>();
-  auto future = answer->get_future();
-  start([answer](Result<T> result) { answer->set_value(std::move(result)); });
-  return future.get();
-}
 
 }  // namespace
 
@@ -141,19 +132,20 @@ Result<> Batcher::run(std::function<void(Ledger&)> work) {
 }
 
 Result<bool> Batcher::stock_take(std::string_view sku, std::int64_t quantity) {
-  return await_call<bool>([&](Done<bool> done) { stock_take(sku, quantity, std::move(done)); });
+  return await_answer<Result<bool>>([&](Done<bool> done) { stock_take(sku, quantity, std::move(done)); });
 }
 
 Result<Hold> Batcher::stock_hold(std::string_view hold_id, std::vector<StockLine> lines, Duration ttl) {
-  return await_call<Hold>([&](Done<Hold> done) { stock_hold(hold_id, std::move(lines), ttl, std::move(done)); });
+  return await_answer<Result<Hold>>(
+      [&](Done<Hold> done) { stock_hold(hold_id, std::move(lines), ttl, std::move(done)); });
 }
 
 Result<Hold> Batcher::stock_confirm(std::string_view hold_id) {
-  return await_call<Hold>([&](Done<Hold> done) { stock_confirm(hold_id, std::move(done)); });
+  return await_answer<Result<Hold>>([&](Done<Hold> done) { stock_confirm(hold_id, std::move(done)); });
 }
 
 Result<Hold> Batcher::stock_release(std::string_view hold_id) {
-  return await_call<Hold>([&](Done<Hold> done) { stock_release(hold_id, std::move(done)); });
+  return await_answer<Result<Hold>>([&](Done<Hold> done) { stock_release(hold_id, std::move(done)); });
 }
 
 }  // namespace semel

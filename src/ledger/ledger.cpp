@@ -62,17 +62,15 @@ auto with_name(std::string_view what, std::string_view name, const auto& work) {
 std::string_view name_of(Hold hold) { return hold_names.at(static_cast<std::size_t>(hold)); }
 
 Hold ledger::hold_named(std::string_view name) {
-  const auto* found = std::ranges::find(hold_names, name);
-  if (found == hold_names.end()) throw Failure("a hold is in a state that this Semel does not know");
-  return static_cast<Hold>(found - hold_names.begin());
+  const auto hold = enumerator_named<Hold>(name, hold_names);
+  if (!hold) throw Failure("a hold is in a state that this Semel does not know");
+  return *hold;
 }
 
 std::string_view ledger::name_of(MessageState state) { return message_state_names.at(static_cast<std::size_t>(state)); }
 
 std::optional<ledger::MessageState> ledger::message_state_named(std::string_view name) {
-  const auto* found = std::ranges::find(message_state_names, name);
-  if (found == message_state_names.end()) return std::nullopt;
-  return static_cast<MessageState>(found - message_state_names.begin());
+  return enumerator_named<MessageState>(name, message_state_names);
 }
 
 Ledger::Ledger(std::unique_ptr<ledger::Session> session) : session_(std::move(session)) {}

@@ -126,15 +126,17 @@ bool Courier::may_start(Time now) const {
   return !waiting_.empty() && std::ssize(sending_) < pace_.window() && now >= pace_.next_start();
 }
 
-Time Courier::dispatch() {
+void Courier::dispatch() {
   if (pace_.next_start() > steady_clock().now() + poll_interval * 2) give_back_waiting();
   while (may_start(steady_clock().now())) work();
+}
+
+Time Courier::due_at() const {
   const bool held_back = !waiting_.empty() && std::ssize(sending_) < pace_.window();
   return held_back ? std::min(next_poll_, pace_.next_start()) : next_poll_;
 }
 
 http::Detached Courier::work() {
-  ++workers_;
   http::Signal signal(loop_);
   for (Time now = steady_clock().now(); may_start(now); now = steady_clock().now()) {
     sending_.splice(sending_.begin(), waiting_, waiting_.begin());
@@ -155,7 +157,6 @@ http::Detached Courier::work() {
     }
     sending_.erase(held);
   }
-  --workers_;
 }
 
 http::Task<bool> Courier::await_limits(const Target& target, Admission& admission, http::Signal& signal) {

@@ -21,16 +21,18 @@ class Courier {
   /// Gives back what it has not begun, and takes no more.
   void retire();
   bool retired() const { return retired_; }
-  bool sending() const { return workers_ > 0; }
-  bool idle() const { return workers_ == 0 && waiting_.empty() && reports_.empty(); }
+  bool sending() const { return !sending_.empty(); }
+  bool idle() const { return sending_.empty() && waiting_.empty() && reports_.empty(); }
 
   /// What it has to tell and to ask the ledger, if anything.
   std::optional<ledger::Round> begin_round(Time now);
   /// `began` is the time given to `begin_round`.
   void end_round(ledger::Round round, bool succeeded, Time began);
 
-  /// Starts the attempts that may start, and says when to call again.
-  Time dispatch();
+  /// Starts the attempts that may start.
+  void dispatch();
+  /// When it next has something to do, unless it wakes the relay before.
+  Time due_at() const;
 
  private:
   struct Held {
@@ -68,7 +70,6 @@ class Courier {
   std::list<Held> sending_;
   std::vector<ledger::Report> reports_;
   std::int64_t held_bytes_ = 0;
-  int workers_ = 0;
   bool retired_ = false;
 
   Time next_poll_;

@@ -72,22 +72,27 @@ http::Detached Service::run() {
       if (stopping) courier.retire();
       courier.dispatch();
       if (auto round = courier.begin_round(now)) rounds.push_back(std::move(*round));
-      next = std::min(next, courier.dispatch());
+      next = std::min(next, courier.due_at());
     }
-    if (!rounds.empty()) {
-      if (co_await take_turn(rounds)) continue;
+    if (rounds.empty()) {
+      co_await rest(signal, next - now);
+    } else if (!co_await take_turn(rounds)) {
       // Reports that cannot be stored cost only a repeated delivery, which is no reason to keep a stop waiting.
       if (stopping && std::ranges::none_of(couriers_, [](const auto& entry) { return entry.second.sending(); })) break;
       for (const auto until = http::now() + pause_after_failure; co_await signal.wait(until);) {
       }
-    } else if (loop_.phase() == Phase::aborting) {
-      // No wait waits now, and the attempts need the loop in order to end.
-      const std::function<void(Ledger&)> nothing = [](Ledger& /*ledger*/) {};
-      co_await OnLedger{{}, ledger_, loop_, nothing};
-    } else {
-      co_await signal.wait(http::now() + (next - now));
     }
   }
+}
+
+http::Task<> Service::rest(http::Signal& signal, Duration longest) {
+  if (loop_.phase() != Phase::aborting) {
+    co_await signal.wait(http::now() + longest);
+    co_return;
+  }
+  // No wait waits now, and the attempts need the loop in order to end.
+  const std::function<void(Ledger&)> nothing = [](Ledger& /*ledger*/) {};
+  co_await OnLedger{{}, ledger_, loop_, nothing};
 }
 
 http::Task<bool> Service::take_turn(std::vector<ledger::Round>& rounds) {

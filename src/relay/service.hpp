@@ -28,6 +28,7 @@ class Service {
 
  private:
   http::Detached run();
+  http::Task<> rest(http::Signal& signal, Duration longest);
   http::Task<bool> take_turn(std::vector<ledger::Round>& rounds);
   void adopt(const Targets& targets);
   void wake();

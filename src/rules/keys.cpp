@@ -52,11 +52,7 @@ KeyDigest webhook_event_digest(const std::string& route, const std::string& plac
 
 std::string_view name_of(KeyState state) { return state_names.at(static_cast<std::size_t>(state)); }
 
-std::optional<KeyState> key_state_named(std::string_view name) {
-  const auto* found = std::ranges::find(state_names, name);
-  if (found == state_names.end()) return std::nullopt;
-  return static_cast<KeyState>(found - state_names.begin());
-}
+std::optional<KeyState> key_state_named(std::string_view name) { return enumerator_named<KeyState>(name, state_names); }
 
 std::optional<KeyState> state_after_reply(int status, const ReplyPolicy& policy) {
   const bool redirected = status == 307 || status == 308;

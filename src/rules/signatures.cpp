@@ -3,6 +3,7 @@
 #include <boost/json/monotonic_resource.hpp>
 #include <boost/json/parse.hpp>
 
+#include "base/json.hpp"
 #include "base/text.hpp"
 #include "rules/canonical_json.hpp"
 
@@ -65,14 +66,6 @@ const std::string* signing_key(const WebhookScheme& scheme, const Claimed& claim
     }
   }
   return nullptr;
-}
-
-std::string member_text(const boost::json::value& document, std::string_view name) {
-  const auto* member = document.is_object() ? document.get_object().if_contains(name) : nullptr;
-  if (member == nullptr) return {};
-  if (member->is_int64()) return std::to_string(member->get_int64());
-  if (member->is_uint64()) return std::to_string(member->get_uint64());
-  return member->is_string() ? std::string(member->get_string()) : "";
 }
 
 }  // namespace

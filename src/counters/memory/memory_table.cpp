@@ -81,12 +81,12 @@ class MemoryTable final : public Table {
     return {slice_for_[hash.high64 % max_shards], hash.low64 == overflow_tag ? 1 : hash.low64};
   }
 
-  Decision acquire(std::string_view key, std::int64_t cost, Time now) override {
-    return acquire_at(key, cost, [now] { return now; });
+  Decision acquire(Counter counter, std::int64_t cost, Time now) override {
+    return acquire_at(counter, cost, [now] { return now; });
   }
 
   [[gnu::flatten]] Decision acquire_now(std::string_view key, std::int64_t cost) override {
-    return acquire_at(key, cost, steady_now);
+    return acquire_at(locate(key), cost, steady_now);
   }
 
   Counter resolve(Counter counter, Time now) override {
@@ -183,8 +183,7 @@ class MemoryTable final : public Table {
  private:
   static Slice& slice_of(Counter counter) { return static_cast<Slice&>(*counter.shard); }
 
-  Decision acquire_at(std::string_view key, std::int64_t cost, auto read_time) {
-    const auto counter = locate(key);
+  Decision acquire_at(Counter counter, std::int64_t cost, auto read_time) {
     auto& slice = slice_of(counter);
     const std::lock_guard lock(slice);
     const auto known = slice.states.find(counter.tag);

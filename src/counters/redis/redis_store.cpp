@@ -2,6 +2,7 @@
 #include <map>
 #include <shared_mutex>
 
+#include "base/await_answer.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "counters/redis/node.hpp"
@@ -42,12 +43,12 @@ class RedisStore final : public CounterStore, Node::Owner {
       probe->demands.push_back(
           {.limit = {algorithm, Limit::max_quota, std::chrono::seconds{1}}, .key = key, .amount = 1});
     }
-    auto answered = std::make_shared<std::promise<void>>();
-    probe->done = [answered](Inquiry& /*inquiry*/) { answered->set_value(); };
-    submit(probe);
-    answered->get_future().wait();
+    const bool failed = await_answer<bool>([&](auto answer) {
+      probe->done = [answer](const Inquiry& inquiry) { answer(inquiry.failed); };
+      submit(probe);
+    });
     const std::lock_guard lock(mutex_);
-    if (probe->failed) return Error{last_failure_.empty() ? "it did not answer in time" : last_failure_};
+    if (failed) return Error{last_failure_.empty() ? "it did not answer in time" : last_failure_};
     started_ = true;
     upkeep_ = std::jthread([this](const std::stop_token& stop) { keep_up(stop); });
     return {};
