@@ -1,8 +1,13 @@
 #include "base/log.hpp"
 
-#include <spdlog/async.h>
+#include <spdlog/logger.h>
+#include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
+
+#include <condition_variable>
+#include <thread>
+#include <utility>
 
 #include "base/text.hpp"
 #include "semel/clock.hpp"
@@ -10,7 +15,9 @@
 namespace semel::log {
 namespace {
 
-constexpr std::size_t max_queued_lines = 16'384;
+constexpr std::size_t max_queued_bytes = std::size_t{8} << 20;
+/// The lines of this time share one write and one wake-up.
+constexpr Duration gathering_time = std::chrono::milliseconds{5};
 
 spdlog::logger& standard_error() {
   static spdlog::logger logger = [] {
@@ -27,30 +34,38 @@ void write_line(spdlog::level::level_enum level, std::string_view message) {
 
 class QueuedFile final : public LineFile {
  public:
-  explicit QueuedFile(spdlog::sink_ptr sink)
-      : logger_(std::make_shared<spdlog::async_logger>("lines", std::move(sink), queue_,
-                                                       spdlog::async_overflow_policy::overrun_oldest)) {
-    logger_->set_pattern("%v");
-    logger_->flush_on(spdlog::level::info);
+  explicit QueuedFile(spdlog::sink_ptr sink) : logger_("lines", std::move(sink)) {
+    logger_.set_formatter(std::make_unique<spdlog::pattern_formatter>("%v", spdlog::pattern_time_type::utc, ""));
+    logger_.flush_on(spdlog::level::info);
+    thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
   }
 
-  // Waits for the queue's thread before the file closes.
-  ~QueuedFile() override { queue_.reset(); }
-
   void write(std::string_view line) override {
-    logger_->log(spdlog::level::info, spdlog::string_view_t(line));
-    if (!check_.due()) return;
-    const auto dropped = queue_->overrun_counter();
-    const auto before = reported_.exchange(dropped);
-    if (dropped > before) warn(concat("a log file is not keeping up: ", dropped - before, " lines were dropped"));
+    const std::lock_guard lock(mutex_);
+    if (queued_.size() >= max_queued_bytes) return (void)++dropped_;
+    if (queued_.empty()) arrived_.notify_one();
+    (queued_ += line) += '\n';
   }
 
  private:
-  std::shared_ptr<spdlog::details::thread_pool> queue_ =
-      std::make_shared<spdlog::details::thread_pool>(max_queued_lines, 1);
-  std::shared_ptr<spdlog::async_logger> logger_;
-  Throttle check_;
-  std::atomic<std::size_t> reported_{0};
+  /// After a stop it still writes what is queued.
+  void run(const std::stop_token& stop) {
+    for (std::unique_lock lock(mutex_); arrived_.wait(lock, stop, [&] { return !queued_.empty(); }); lock.lock()) {
+      const auto lines = std::exchange(queued_, {});
+      const auto dropped = std::exchange(dropped_, 0);
+      lock.unlock();
+      logger_.log(spdlog::level::info, spdlog::string_view_t(lines));
+      if (dropped > 0) warn(concat("a log file is not keeping up: ", dropped, " lines were dropped"));
+      std::this_thread::sleep_for(gathering_time);
+    }
+  }
+
+  spdlog::logger logger_;
+  std::mutex mutex_;
+  std::condition_variable_any arrived_;
+  std::string queued_;
+  std::size_t dropped_ = 0;
+  std::jthread thread_;
 };
 
 }  // namespace

@@ -25,7 +25,7 @@ class Throttle {
 };
 
 /// Lines appended to a file by a thread of their own, so that a slow disk or reader never holds up the caller.
-/// When the queue is full the oldest lines are dropped, with a warning. Thread-safe.
+/// When the queue is full new lines are dropped, with a warning. Thread-safe.
 class LineFile {
  public:
   /// "stdout" names standard output.

@@ -105,13 +105,16 @@ std::optional<Time> parse_time(std::string_view text) {
 
 std::string format_time(Time time) {
   const auto whole = std::chrono::floor<std::chrono::seconds>(time);
-  const std::time_t seconds = whole.time_since_epoch().count();
-  std::tm parts{};
-  (void)gmtime_r(&seconds, &parts);
-  std::array<char, 32> text{};
-  const auto size = std::strftime(text.data(), text.size(), "%FT%T", &parts);
+  // An access log asks for the same second again and again.
+  thread_local std::pair<std::time_t, std::string> last;
+  if (const std::time_t seconds = whole.time_since_epoch().count(); seconds != last.first || last.second.empty()) {
+    std::tm parts{};
+    (void)gmtime_r(&seconds, &parts);
+    std::array<char, 32> text{};
+    last = {seconds, std::string(text.data(), std::strftime(text.data(), text.size(), "%FT%T", &parts))};
+  }
   const auto millis = std::to_string(1'000 + ((time - whole).count() / 1'000));
-  return concat(std::string_view(text.data(), size), ".", std::string_view(millis).substr(1), "Z");
+  return concat(last.second, ".", std::string_view(millis).substr(1), "Z");
 }
 
 }  // namespace semel

@@ -9,9 +9,12 @@ namespace semel::gateway {
 void write_access_log(const Request& request, Time started) {
   if (!request.plan->access_log) return;
   const auto& exchange = request.exchange;
-  auto line = concat(R"({"time":")", format_time(wall_clock().now()), R"(","client":")", request.client.text(),
-                     R"(","status":)", exchange.status(), R"(,"outcome":")", request.outcome, R"(","duration_us":)",
-                     (steady_clock().now() - started).count(), R"(,"bytes":)", exchange.body_bytes());
+  thread_local std::string line;
+  line.clear();
+  append(line, R"({"time":")", format_time(wall_clock().now()), R"(","client":")",
+         request.via_trusted_proxy ? request.client.text() : exchange.client().address_text, R"(","status":)",
+         exchange.status(), R"(,"outcome":")", request.outcome, R"(","duration_us":)",
+         (steady_clock().now() - started).count(), R"(,"bytes":)", exchange.body_bytes());
   const auto add = [&](std::string_view name, std::string_view text) {
     if (!text.empty()) append(line, ",\"", name, "\":", json_quoted(text));
   };

@@ -117,7 +117,8 @@ http::Task<Refusal> forward_once(Request& request) {
   if (!refusal)
     refusal =
         co_await read_whole_body(request.exchange, request.route_settings().idempotency.max_request_size, share, body);
-  if (!refusal) refusal = prepare_claim(request, body, claim);
+  const auto prepare = [&] { refusal = prepare_claim(request, body, claim); };
+  if (!refusal) co_await Examination(request, body, prepare);
   if (refusal) co_return std::move(refusal);
 
   co_await claim_or_wait(request, claim);

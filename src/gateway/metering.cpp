@@ -74,7 +74,8 @@ std::int64_t Metering::guess_usage() const {
 http::Task<Refusal> Metering::read_call() {
   auto refusal = co_await read_whole_body(request_.exchange, max_call_bytes, share_, body_);
   if (refusal) co_return std::move(refusal);
-  call_ = LlmCall::read(body_);
+  const auto read = [this] { call_ = LlmCall::read(body_); };
+  co_await Examination(request_, body_, read);
   request_bytes_ = std::ssize(body_);
   if (endpoint_ == "embeddings") call_.max_output = 0;
   for (const auto index : request_.route_settings().budgets) {

@@ -56,19 +56,21 @@ http::Task<Refusal> accept_webhook(Request& request, Admission& admission) {
   ledger::Event event;
   auto& body = event.message.payload;
   auto refusal = co_await read_whole_body(request.exchange, webhook.max_size, share, body);
-  if (!refusal) {
+  Result<rules::WebhookEvent> named;
+  const auto verify = [&] {
     const auto verified = rules::verify_webhook(*settings.scheme, headers, body, wall_clock().now());
     if (!verified) refusal = Problem{401, "SIGNATURE_INVALID", verified.error().message};
     if (!settings.scheme->id_header.empty()) headers(settings.scheme->id_header);
     if (ambiguous) refusal = Problem{401, "SIGNATURE_INVALID", "A header of the signature was sent more than once."};
-  }
+    if (!refusal) named = rules::read_webhook_event(*settings.scheme, headers, body);
+  };
+  if (!refusal) co_await Examination(request, body, verify);
   // Forgers must not use up what the provider needs, so the two are never charged to one counter.
   std::vector<std::size_t> limits = refusal ? request.route_settings().limits : webhook.limits;
   if (refusal) std::erase_if(limits, [&](std::size_t index) { return std::ranges::count(webhook.limits, index) > 0; });
   if (auto limited = co_await apply_limits(request, limits, admission)) co_return std::move(limited);
   if (refusal) co_return std::move(refusal);
 
-  const auto named = rules::read_webhook_event(*settings.scheme, headers, body);
   if (!named) co_return Problem{400, "EVENT_ID_MISSING", named.error().message};
   if (named->challenge) {
     acknowledge(request, "challenge", concat(R"({"challenge":)", json_quoted(*named->challenge), "}\n"));

@@ -2,11 +2,12 @@
 
 // What the few files that use Asio share. No header includes this one.
 
-#include <array>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <boost/intrusive/list.hpp>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/address.hpp"
@@ -62,8 +63,8 @@ struct Loop::State {
   std::vector<std::function<void()>> posted;
   std::vector<std::function<void()>> running;
 
-  /// Lent to a stream for the length of one read.
-  std::array<char, 65'536> scratch;
+  /// Made when it is first needed. It is last, so that its thread ends before what it posts to.
+  std::optional<asio::thread_pool> aside;
 };
 
 inline Address from_asio(const asio::ip::address& address) {

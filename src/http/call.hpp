@@ -27,7 +27,7 @@ class Call {
   /// Returns the buffer to which the caller appends the target, " HTTP/1.1\r\n" and the fields.
   std::string& begin_request(std::string_view method);
   void end_head(bool chunked, std::optional<std::uint64_t> length);
-  void write_body(std::string_view piece) { writer_.write(stream().output(), piece); }
+  void write_body(std::string_view piece) { writer_.write(stream(), piece, true); }
   void end_request();
   /// `end_head`, `write_body` and `end_request`.
   void end_with(std::string_view body);

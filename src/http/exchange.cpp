@@ -72,9 +72,9 @@ void Exchange::end_head(std::optional<std::uint64_t> length) {
   writer_.end_head(out, framing, length);
 }
 
-void Exchange::write_body(std::string_view piece) {
+void Exchange::write_body(std::string_view piece, bool more_follows) {
   body_bytes_ += piece.size();
-  writer_.write(client_.stream.output(), piece);
+  writer_.write(client_.stream, piece, more_follows);
 }
 
 void Exchange::end_reply() {

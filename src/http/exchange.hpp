@@ -47,7 +47,8 @@ class Exchange {
   std::string& begin_reply(int status, std::string_view reason);
   /// With no length, the body is streamed.
   void end_head(std::optional<std::uint64_t> length);
-  void write_body(std::string_view piece);
+  /// A piece that is known not to be the last may leave at once.
+  void write_body(std::string_view piece, bool more_follows = false);
   void end_reply();
   /// `end_head`, `write_body` and `end_reply`.
   void end_with(std::string_view body);

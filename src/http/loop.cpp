@@ -89,6 +89,14 @@ void Loop::post(std::function<void()> work) {
   });
 }
 
+void Loop::run_aside(std::function<void()> work, std::coroutine_handle<> waiter) {
+  auto& aside = state_->aside ? *state_->aside : state_->aside.emplace(1);
+  asio::post(aside, [this, job = std::move(work), waiter] {
+    job();
+    post([waiter] { waiter.resume(); });
+  });
+}
+
 void Loop::enter(Phase phase) {
   phase_ = phase;
   std::vector<std::shared_ptr<Signal::State>> waiting;

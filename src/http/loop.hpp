@@ -35,6 +35,8 @@ class Loop {
 
   /// Runs `work` on the loop, after the events that are ready now.
   void post(std::function<void()> work);
+  /// Runs `work` on the loop's second thread, and then resumes `waiter` on the loop.
+  void run_aside(std::function<void()> work, std::coroutine_handle<> waiter);
 
   Phase phase() const { return phase_; }
   /// Wakes every Signal, so that its coroutine sees the new phase.

@@ -9,9 +9,8 @@ constexpr Duration half_closed_patience = std::chrono::milliseconds{500};
 
 void copy(Stream& from, Stream& to) {
   if (to.unsent() >= Stream::high_water) return;
-  to.output() += from.input();
+  to.flush_now(from.input());
   from.consume(from.input().size());
-  to.flush_now();
 }
 
 }  // namespace
@@ -34,7 +33,7 @@ void Relay::move_reply_body() {
   exchange_.flush();
   if (exchange_.client().stream.unsent() >= Stream::high_water) return;
   for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) {
-    exchange_.write_body(filter_ != nullptr ? filter_->filter(piece) : piece);
+    exchange_.write_body(filter_ != nullptr ? filter_->filter(piece) : piece, !call_.reader().done());
   }
   if (filter_ != nullptr && call_.reader().done()) exchange_.write_body(filter_->filter({}));
 }

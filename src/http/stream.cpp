@@ -4,6 +4,7 @@
 
 #include <boost/asio/ssl/error.hpp>
 #include <boost/asio/ssl/stream.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
 
 #include "http/asio.hpp"
 
@@ -71,21 +72,32 @@ class Stream::Driver final : public State, public Participant, public std::enabl
     if (!output.empty() && !std::exchange(flush_planned_, true)) loop_.state().turn.add_writer(shared_from_this());
   }
 
-  void flush_now() {
-    if (broken) output.clear();
-    if (writing_ || output.empty()) return;
+  void flush_now(std::string_view more = {}) {
+    if (broken) return output.clear();
+    const auto total = output.size() + more.size();
     std::size_t written = 0;
-    if (!tls_) {
+    if (!tls_ && !writing_ && total > 0) {
       // The kernel nearly always takes it all, and then no handler is needed.
       ErrorCode error;
-      written = socket_.write_some(asio::buffer(output), error);
+      written = more.empty() ? socket_.write_some(asio::buffer(output), error)
+                             : socket_.write_some(
+                                   std::array<asio::const_buffer, 2>{asio::buffer(output), asio::buffer(more)}, error);
       if (error && error != asio::error::would_block) return fail_output(error);
       if (written > 0) active_at = now();
-      if (written == output.size()) return output.clear();
     }
+    if (written == total) return output.clear();
+    const auto written_of_output = std::min(written, output.size());
+    output += more.substr(written - written_of_output);
+    if (writing_) return;
     sending.swap(output);
-    sent = written;
+    sent = written_of_output;
     write(shared_from_this());
+  }
+
+  void shrink_input() {
+    if (!input.empty() || received_.capacity() <= idle_buffer_bytes) return;
+    input = {};
+    received_ = {};
   }
 
   bool still_open() {
@@ -128,7 +140,7 @@ class Stream::Driver final : public State, public Participant, public std::enabl
     socket_.shutdown(Socket::shutdown_send, ignored);
   }
 
-  bool wants_input() const { return established && !ended && input.size() - consumed < high_water; }
+  bool wants_input() const { return established && !ended && input.size() < high_water; }
 
   void start(ErrorCode error, TlsStream::handshake_type side) {
     if (!error) socket_.set_option(Tcp::no_delay(true), error);
@@ -183,13 +195,16 @@ class Stream::Driver final : public State, public Participant, public std::enabl
   }
 
   void receive(ErrorCode error, std::size_t count) {
-    input.erase(0, std::exchange(consumed, 0));
-    input.append(landing_.data(), count);
+    // What did not fit in the landing is read straight into its place.
+    const bool overflowed = !error && !tls_ && count == landing_.size();
+    const auto rest = overflowed ? std::min(socket_.available(error), high_water) : 0;
+    received_.consume(received_.size() - input.size());
+    const auto room = received_.prepare(count + rest);
+    std::copy_n(landing_.data(), count, static_cast<char*>(room.data()));
+    if (rest > 0) count += socket_.read_some(room + count, error);
+    received_.commit(count);
+    input = {static_cast<const char*>(received_.data().data()), received_.size()};
     if (count > 0) active_at = now();
-    if (!error && !tls_ && count == landing_.size()) {
-      auto& scratch = loop_.state().scratch;
-      input.append(scratch.data(), socket_.read_some(asio::buffer(scratch), error));
-    }
     if (error && error != asio::error::would_block) fail_input(error);
   }
 
@@ -219,6 +234,8 @@ class Stream::Driver final : public State, public Participant, public std::enabl
   Socket socket_;
   std::unique_ptr<TlsStream> tls_;
   std::vector<char> landing_;
+  /// Ends with the input.
+  boost::beast::flat_buffer received_;
   bool reading_ = false;
   bool writing_ = false;
   bool flush_planned_ = false;
@@ -240,23 +257,18 @@ Stream Stream::connect(Loop& loop, const Address& address, std::uint16_t port, c
 Stream::Driver& Stream::driver() { return static_cast<Driver&>(*state_); }
 
 void Stream::consume(std::size_t count) {
-  state_->consumed += count;
+  state_->input.remove_prefix(count);
   driver().resume_reading();
 }
 
 void Stream::flush() { driver().flush(); }
-void Stream::flush_now() { driver().flush_now(); }
+void Stream::flush_now(std::string_view more) { driver().flush_now(more); }
 bool Stream::still_open() { return driver().still_open(); }
 void Stream::end_output() { driver().end_output(); }
 void Stream::abandon() { driver().abandon(); }
 
 void Stream::shrink() {
-  auto& state = *state_;
-  if (state.consumed == state.input.size()) {
-    state.input.clear();
-    state.consumed = 0;
-  }
-  release_if_large(state.input);
+  driver().shrink_input();
   shrink_output();
 }
 

@@ -49,15 +49,16 @@ class Stream {
   Instant active_at() const { return state_->active_at; }
 
   /// Good until the coroutine next waits, even past `consume`.
-  std::string_view input() const { return std::string_view(state_->input).substr(state_->consumed); }
+  std::string_view input() const { return state_->input; }
   void consume(std::size_t count);
 
   /// To append to. It is sent when flushed.
   std::string& output() { return state_->output; }
   /// At the end of the loop's turn.
   void flush();
-  /// For a caller that is going to wait until nothing is unsent.
-  void flush_now();
+  /// For a caller that is going to wait until nothing is unsent. `more` follows the output, and is copied only as far
+  /// as the kernel does not take it.
+  void flush_now(std::string_view more = {});
   std::size_t unsent() const { return state_->output.size() + state_->sending.size() - state_->sent; }
 
   /// Asks the kernel whether the peer has closed, which the loop may not have heard yet.
@@ -74,8 +75,7 @@ class Stream {
  private:
   struct State {
     Signal* signal = nullptr;
-    std::string input;
-    std::size_t consumed = 0;
+    std::string_view input;
     std::string output;
     std::string sending;
     std::size_t sent = 0;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "http/head.hpp"
+#include "http/stream.hpp"
 
 namespace semel::http {
 
@@ -26,15 +27,20 @@ class BodyWriter {
     }
   }
 
-  void write(std::string& out, std::string_view piece) const {
+  /// With `may_leave`, a large piece is sent at once, which saves copying it.
+  void write(Stream& to, std::string_view piece, bool may_leave) const {
     if (piece.empty() || framing_ == Framing::no_body) return;
-    if (framing_ != Framing::chunked) {
-      out += piece;
-      return;
+    if (framing_ == Framing::chunked) {
+      std::array<char, 16> size{};
+      const auto* end = std::to_chars(size.begin(), size.end(), piece.size(), 16).ptr;
+      append(to.output(), std::string_view(size.data(), end), "\r\n");
     }
-    std::array<char, 16> size{};
-    const auto* end = std::to_chars(size.begin(), size.end(), piece.size(), 16).ptr;
-    append(out, std::string_view(size.data(), end), "\r\n", piece, "\r\n");
+    if (may_leave && piece.size() >= min_uncopied_bytes) {
+      to.flush_now(piece);
+    } else {
+      to.output() += piece;
+    }
+    if (framing_ == Framing::chunked) to.output() += "\r\n";
   }
 
   void end(std::string& out) const {
@@ -44,6 +50,8 @@ class BodyWriter {
   Framing framing() const { return framing_; }
 
  private:
+  static constexpr std::size_t min_uncopied_bytes = 32'768;
+
   Framing framing_ = Framing::no_body;
 };
 

@@ -16,28 +16,60 @@ namespace json = boost::json;
 /// A longer object stands in its parent as a digest, so that no byte is sorted again at every level above it.
 constexpr std::size_t max_inline_object = 256;
 
+/// Writes into a string that grows in large steps. Appending to it token by token cost more than the parsing.
+class Tape {
+ public:
+  explicit Tape(std::string& out) : out_(out), size_(out.size()) {}
+  ~Tape() { out_.erase(size_); }
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+
+  std::string_view text() const { return {out_.data(), size_}; }
+  void cut_to(std::size_t size) { size_ = size; }
+
+  void put(char mark) { *extend(1) = mark; }
+  void put(std::string_view text) { std::ranges::copy(text, extend(text.size())); }
+  void put_number(std::int64_t number) {
+    constexpr std::size_t longest = 20;
+    char* start = extend(longest);
+    size_ = std::to_chars(start, start + longest, number).ptr - out_.data();
+  }
+
+ private:
+  char* extend(std::size_t by) {
+    if (size_ + by > out_.size()) out_.resize(std::max(size_ + by, out_.capacity()));
+    return &out_[std::exchange(size_, size_ + by)];
+  }
+
+  std::string& out_;
+  std::size_t size_;
+};
+
 /// As significant digits and a power of ten. False if the exponent is too long to count with.
-bool append_number(std::string& out, std::string_view text) {
+bool put_decimal(Tape& out, std::string_view text) {
   const bool negative = text.starts_with('-');
   if (negative) text.remove_prefix(1);
+  const std::string_view digits(text.begin(), std::ranges::find(text, 'e', lower));
   std::int64_t exponent = 0;
-  if (const auto e = text.find_first_of("eE"); e != std::string_view::npos) {
+  if (const auto e = digits.size(); e < text.size()) {
     const auto written = to_integer(text.substr(e + (text[e + 1] == '+' ? 2 : 1)));
     if (!written || *written < INT32_MIN || *written > INT32_MAX) return false;
     exponent = *written;
-    text = text.substr(0, e);
   }
-  std::string digits(cut(text, '.'));
-  digits += text;
-  exponent -= std::ssize(text);
-  const auto first = digits.find_first_not_of('0');
-  if (first == std::string::npos) {
-    out += "#0;";
-    return true;
+  const auto is_significant = [](char c) { return c > '0'; };
+  const auto* first = std::ranges::find_if(digits, is_significant);
+  if (first == digits.end()) return out.put("#0;"), true;
+  const auto* end = std::find_if(digits.rbegin(), digits.rend(), is_significant).base();
+  const auto* point = std::ranges::find(digits, '.');
+
+  out.put('#');
+  if (negative) out.put('-');
+  for (const char c : std::string_view(first, end)) {
+    if (c != '.') out.put(c);
   }
-  const auto end = digits.find_last_not_of('0') + 1;
-  exponent += static_cast<std::int64_t>(digits.size() - end);
-  append(out, negative ? "#-" : "#", std::string_view(digits).substr(first, end - first), "e", exponent, ";");
+  out.put('e');
+  out.put_number(exponent + (point - end) + (point < end ? 1 : 0));
+  out.put(';');
   return true;
 }
 
@@ -57,16 +89,19 @@ class Canonicalizer : public JsonVisitor {
 
   bool on_string_part(json::string_view text, std::size_t /*size*/, json::error_code& /*ec*/) { return collect(text); }
   bool on_string(json::string_view text, std::size_t size, json::error_code& /*ec*/) {
-    append(out_, "\"", size, ":", partial_, std::string_view(text));
+    out_.put('"');
+    out_.put_number(static_cast<std::int64_t>(size));
+    out_.put(':');
+    out_.put(whole(text));
     partial_.clear();
     return true;
   }
 
   bool on_key_part(json::string_view text, std::size_t /*size*/, json::error_code& /*ec*/) { return collect(text); }
   bool on_key(json::string_view text, std::size_t size, json::error_code& ec) {
-    const auto start = out_.size();
+    const auto start = out_.text().size();
     on_string(text, size, ec);
-    members_.push_back({start, out_.size() - start});
+    members_.push_back({start, out_.text().size() - start});
     return true;
   }
 
@@ -75,23 +110,24 @@ class Canonicalizer : public JsonVisitor {
     if (count == 0) return put('}');
     const auto first = members_.end() - static_cast<std::ptrdiff_t>(count);
     const auto start = first->start;
+    const auto written = out_.text();
     for (auto it = first; it != members_.end(); ++it) {
-      it->size = (it + 1 == members_.end() ? out_.size() : (it + 1)->start) - it->start;
+      it->size = (it + 1 == members_.end() ? written.size() : (it + 1)->start) - it->start;
     }
     // Repeated names keep their order: parsers differ on which one wins.
-    const std::string_view written = out_;
     std::sort(first, members_.end(), [&](const Member& a, const Member& b) {
       const int order = written.substr(a.start, a.name_size).compare(written.substr(b.start, b.name_size));
       return order != 0 ? order < 0 : a.start < b.start;
     });
-    sorted_.clear();
-    for (auto it = first; it != members_.end(); ++it) sorted_ += written.substr(it->start, it->size);
+    sorted_.cut_to(0);
+    for (auto it = first; it != members_.end(); ++it) sorted_.put(written.substr(it->start, it->size));
     members_.erase(first, members_.end());
-    out_.resize(start);
-    if (sorted_.size() > max_inline_object) {
-      append(out_, "=", bytes_of(sha256({sorted_})));
+    out_.cut_to(start);
+    if (sorted_.text().size() > max_inline_object) {
+      out_.put('=');
+      out_.put(bytes_of(sha256({sorted_.text()})));
     } else {
-      out_ += sorted_;
+      out_.put(sorted_.text());
     }
     return put('}');
   }
@@ -104,23 +140,26 @@ class Canonicalizer : public JsonVisitor {
   };
 
   bool put(char mark) {
-    out_ += mark;
+    out_.put(mark);
     return true;
   }
   bool collect(std::string_view text) {
     partial_ += text;
     return true;
   }
+  /// With the parts that came before it.
+  std::string_view whole(std::string_view last) { return partial_.empty() ? last : partial_ += last; }
+
   bool number(std::string_view text, json::error_code& ec) {
-    partial_ += text;
-    if (!append_number(out_, partial_)) ec = json::error::exponent_overflow;
+    if (!put_decimal(out_, whole(text))) ec = json::error::exponent_overflow;
     partial_.clear();
     return !ec;
   }
 
-  std::string& out_;
+  Tape out_;
   std::string partial_;
-  std::string sorted_;
+  std::string room_to_sort_;
+  Tape sorted_{room_to_sort_};
   /// Of every object that is still open.
   std::vector<Member> members_;
 };
