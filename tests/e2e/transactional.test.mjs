@@ -180,6 +180,21 @@ describe("transactional mode", { concurrency: 4 }, () => {
     assert.equal((await plans("k")).length, 1);
   });
 
+  test("with no receipt, a 301, 302 or 303 is stored and replayed, and a 307 or 308 runs again", async (t) => {
+    const redirect = ({ url, number }, response) =>
+      response.writeHead(Number(url.slice(1)), { location: `/plans/${number}` }).end(`call ${number}`);
+    const ledger = await server.makeLedger();
+    const { api, gateway } = await startPair(t, 'idempotency.mode = "transactional"', redirect, { ledger });
+    const check = async (status, stored) => {
+      const target = `/${status}`;
+      const [first, retry] = [await gateway.keyed(target, { target }), await gateway.keyed(target, { target })];
+      assert.deepEqual([first.status, first.replayed, retry.status, retry.replayed], [status, false, status, stored]);
+      if (stored) assert.deepEqual([retry.headers.location, retry.text], [first.headers.location, first.text]);
+    };
+    await Promise.all([301, 302, 303, 307, 308].map((status) => check(status, status <= 303)));
+    assert.deepEqual(tally(api.calls.map(({ url }) => url.slice(1))), { 301: 1, 302: 1, 303: 1, 307: 2, 308: 2 });
+  });
+
   test("a commit whose reply from the database is lost is not repeated", async (t) => {
     let doomed;
     const relay = await startRelay(t, server.port, (sent) => {
