@@ -57,6 +57,51 @@ test("bad input names its cause and changes nothing", async (t) => {
   }
 });
 
+test("a claim with a NULL fingerprint is refused, whether its key is new or finished", async (t) => {
+  const { db, owner } = await openLedger(t, server);
+  await db.query("SELECT semel.once_begin('ann', 'done', '{}'); SELECT semel.once_finish('ann', 'done', '7')");
+  for (const key of ["new", "done"]) {
+    await assert.rejects(
+      db.call("once_claim('ann', $1, NULL, '', '', '0', '1h')", key),
+      /fingerprint must not be NULL/,
+    );
+    await assert.rejects(db.call("once_begin('ann', $1, NULL)", key), /request must not be NULL/);
+  }
+  assert.deepEqual(await owner.one("SELECT array_agg(key) FROM semel.once"), ["done"]);
+  assert.equal(await db.call("once_begin('ann', 'done', '{}')"), "(replay,7)");
+});
+
+test("stock_batch refuses malformed orders and changes nothing", async (t) => {
+  const { db } = await openLedger(t, server);
+  await db.query("SELECT semel.stock_set('a', 5), semel.stock_set('b', 5)");
+  const hold = {
+    actions: ["hold", "hold"],
+    ids: ["h", "h"],
+    lines: [1, 2],
+    skus: ["a", "b"],
+    quantities: [1, 2],
+    ttls: ["1h", "1h"],
+  };
+  const batch = (change) => db.call("stock_batch($1, $2, $3, $4, $5, $6)", ...Object.values({ ...hold, ...change }));
+  const changes = [
+    ...[0, -1, null].map((quantity) => ({ quantities: [1, quantity] })),
+    ...["3661 days", null].map((ttl) => ({ ttls: [ttl, ttl] })),
+    ...Object.keys(hold).map((name) => ({ [name]: null })),
+    { lines: [] },
+    { lines: [2, 3] },
+    { lines: [1, 3] },
+    { skus: ["b", "a"] },
+    { skus: ["a", "a"] },
+    { ids: ["h", "other"] },
+    { ttls: ["1h", "2h"] },
+    { actions: ["hold", "take"] },
+  ];
+  for (const change of changes)
+    await assert.rejects(batch(change), /not the orders of a batch/, JSON.stringify(change));
+  assert.equal(await batch({}), "held");
+  assert.deepEqual([await db.call("stock_available('a')"), await db.call("stock_available('b')")], ["4", "3"]);
+});
+
 test("reap deletes what has expired, and only that", async (t) => {
   const { db, advance } = await openLedger(t, server);
   await db.query(`SELECT semel.once_begin('ann', 'k', '{}'); SELECT semel.once_finish('ann', 'k', '{}');
