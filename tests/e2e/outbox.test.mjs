@@ -195,6 +195,36 @@ test("Retry-After and deliver_at are waited out", async (t) => {
   assert.ok(!ids().includes("tomorrow"));
 });
 
+test("a destination's pause after a 429 survives a reload", async (t) => {
+  const { api, relay, put, reaches, ids } = await start(t, "", (_, response) =>
+    response.writeHead(429, { "retry-after": "3600" }).end(),
+  );
+  const other = await startApi(t);
+  await reaches(await put("refused"), "pending", 1);
+  await relay.reload(destination(api.url, 'headers = { X-Team = "red" }') + destination(other.url, "", "other"));
+  await put("spared");
+  // The relay has looked for messages since, or this later one would not have arrived.
+  await reaches(await put("later", { to: "other" }), "delivered");
+  assert.deepEqual(ids(), ["refused"]);
+});
+
+test("after a reload, waiting and new messages go to a destination's new URL", async (t) => {
+  const { relay, put, reaches, ids } = await start(t, "", (_, response) =>
+    response.writeHead(429, { "retry-after": "3600" }).end(),
+  );
+  const moved = await startApi(t);
+  await reaches(await put("refused"), "pending", 1);
+  await put("waiting");
+  await relay.reload(destination(`${moved.url}/v2`));
+  await reaches("waiting", "delivered");
+  await reaches(await put("new"), "delivered");
+  assert.deepEqual(
+    moved.calls.map((call) => `${idOf(call)} ${call.url}`),
+    ["waiting /v2/in?a=1", "new /v2/in?a=1"],
+  );
+  assert.deepEqual(ids(), ["refused"]);
+});
+
 test("a redirect, a hang and an endless reply each cost one attempt", async (t) => {
   const { api, put, reaches } = await start(t, 'retry = []\ntimeout = "2s"', (request, response) => {
     if (idOf(request) === "moved") response.writeHead(307, { location: "/elsewhere" }).end();
