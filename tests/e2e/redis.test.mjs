@@ -113,6 +113,47 @@ test("with a silent or dead server each limit follows on_store_failure, and then
 const strict =
   'limits = ["each"]\nlimit.each = { rate = "100000/h", by = ["header:X-User"], on_store_failure = "deny" }';
 
+test("a full server counts as down until it takes writes again", async (t) => {
+  const redis = await startRedis(t, "maxmemory-policy noeviction");
+  const { gateway } = await startPair(t, on(redis) + strict);
+  assert.equal(remaining(await gateway.send("/")), 99_999);
+  await redis.call("CONFIG", "SET", "maxmemory", "1");
+  assertProblem(await gateway.send("/"), 503, "COUNTERS_UNAVAILABLE");
+  await gateway.logged(/OOM.*on_store_failure/);
+  // Each of the gateway's probes adds one.
+  const refusedWrites = async () => Number(/errorstat_OOM:count=(\d+)/.exec(await redis.call("INFO", "errorstats"))[1]);
+  const atFirst = await refusedWrites();
+  await until(async () => {
+    assert.doesNotMatch(gateway.run.stderr, /answers again/);
+    return (await refusedWrites()) >= atFirst + 3;
+  });
+
+  await redis.call("CONFIG", "SET", "maxmemory", "0");
+  await gateway.logged(/answers again/);
+  assert.equal(remaining(await gateway.send("/")), 99_998);
+});
+
+test("after a reload that makes a period longer, a refusal extends its key's life", async (t) => {
+  const redis = await startRedis(t);
+  const algorithms = ["sliding", "fixed", "gcra"];
+  const routes = algorithms.map((name) => `{ match = "/${name}", limits = ["${name}"] }`);
+  const settings = (rate) => {
+    const limits = algorithms.map((name) => `limit.${name} = { rate = "${rate}", algorithm = "${name}" }`);
+    return `${on(redis)}${limits.join("\n")}\nroute = [${routes}]`;
+  };
+  const hoursLeft = async (name) => (await redis.call("TTL", ...(await redis.call("KEYS", `semel:${name}:*`)))) / 3600;
+  const { gateway } = await startPair(t, settings("1/h"));
+  for (const name of algorithms) {
+    assert.equal((await gateway.send(`/${name}`)).status, 201);
+    assert.equal(Math.round(await hoursLeft(name)), 1, name);
+  }
+  await gateway.reload(settings("1/366d"));
+  for (const name of algorithms) {
+    assertProblem(await gateway.send(`/${name}`), 429, "RATE_LIMITED");
+    assert.equal(Math.round(await hoursLeft(name)), 366 * 24, name);
+  }
+});
+
 test("a Sentinel failover keeps the count", async (t) => {
   const store = await startSentinel(t);
   const { gateway } = await startPair(t, on(store, "2s") + strict);
