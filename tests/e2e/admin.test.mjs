@@ -4,7 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 
 import { created, startApi } from "./support/api.mjs";
-import { freePort, makeFolder, root, tally, test, times, until } from "./support/basics.mjs";
+import { freePort, gate, makeFolder, root, tally, test, times, until } from "./support/basics.mjs";
 import { assertProblem, send } from "./support/client.mjs";
 import { connectTo, sharedPostgres, startPostgres } from "./support/postgres.mjs";
 import { launch, startGateway } from "./support/semel.mjs";
@@ -291,6 +291,21 @@ test("Prometheus scrapes it and loads the rules, and the manual names exactly it
   }, 90_000);
   assert.equal(sample.value[1], "3");
   assert.equal((await ask("rules")).groups[0].rules.length, rules.match(/- alert:/g).length);
+});
+
+test("forward-auth charges a rate, and skips a concurrent limit whose slots are all taken", async (t) => {
+  const limits = 'limits = ["slots", "hourly"]\nlimit.slots = { concurrent = 1, by = [] }\nlimit.hourly.rate = "1/h"';
+  const go = gate();
+  const { api, gateway, admin } = await start(t, limits, { handler: (...call) => go.then(() => created(...call)) });
+  const held = gateway.send("/");
+  await until(() => api.calls.length === 1);
+  const headers = { "x-forwarded-method": "GET", "x-forwarded-uri": "/", "x-forwarded-for": "192.0.2.1" };
+  const ask = () => admin.call("GET", `/v1/limits?token=${token}`, undefined, headers);
+  const [first, second] = [await ask(), await ask()];
+  go.open();
+  assert.deepEqual([(await held).status, first.status], [201, 200], first.text);
+  assert.match(first.headers.ratelimit, /^"hourly";r=0;t=\d+$/);
+  assert.deepEqual(second.json["violated-policies"], ["hourly"]);
 });
 
 test("nginx enforces a limit with the manual's settings", async (t) => {
