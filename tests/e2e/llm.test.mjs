@@ -9,7 +9,7 @@ import OpenAI from "openai";
 
 import { startProvider } from "../../examples/llm/providers.mjs";
 import { gate, root, sanitized, tally, test, times, until } from "./support/basics.mjs";
-import { connect, open } from "./support/client.mjs";
+import { connect, open, send } from "./support/client.mjs";
 import { startRedis } from "./support/redis.mjs";
 import { launch, program, startGateway, startPair } from "./support/semel.mjs";
 
@@ -91,6 +91,23 @@ test("a call with no output cap runs on a budget of 100 tokens", async (t) => {
   const { gateway } = await startMocked(t, budget('tokens = "100/min"'));
   assert.equal(await status(gateway, chat(undefined)), 200);
 });
+
+const admissions = {
+  "burst admits only its share of the period at once": ['requests = "24/day"\nburst = "3h"', 3],
+  "of two rates, the one with the shorter period can refuse": ['requests = ["2/day", "5/30d"]', 2],
+  "of two rates, the one with the longer period can refuse": ['requests = ["5/day", "3/30d"]', 3],
+  "of two rates, burst narrows only the one with the shorter period": [
+    'requests = ["6/30d", "24/day"]\nburst = "4h"',
+    4,
+  ],
+};
+for (const [name, [rates, admitted]] of Object.entries(admissions)) {
+  test(name, async (t) => {
+    const { mock, gateway } = await startMocked(t, budget(rates));
+    assert.deepEqual(tally(await times(8, () => status(gateway, chat(5)))), { 200: admitted, 429: 8 - admitted });
+    assert.equal(mock.calls.length, admitted);
+  });
+}
 
 test("a call that can never fit is refused at once, uncharged, and told not to retry", async (t) => {
   const { mock, gateway } = await startMocked(t, budget('tokens = "1000/day"', { wait: "10min" }));
@@ -215,6 +232,33 @@ test("a token quota counts each team's real usage, and the usage chunk goes only
   await until(async () => (await call("a")).status === 429);
   assert.equal(mock.calls.length, 3);
   assert.equal((await call("b")).status, 200);
+});
+
+test("a token quota charges a plain reply with no usage its prompt, and its cap or a guess by its size", async (t) => {
+  const token = "a-token-for-the-tests";
+  const settings = `limits = ["all"]
+    limit.all = { rate = "100000/day", unit = "tokens", by = [] }
+    admin = { listen = "127.0.0.1:0", token = "${token}" }`;
+  const reply = JSON.stringify({ text: "y".repeat(8000) });
+  const { gateway } = await startPair(t, settings, (_, response) =>
+    response.setHeader("content-type", "application/json").end(reply),
+  );
+  const [, admin] = await gateway.logged(/admin on (\S+)/);
+  const peek = posting({ limit: "all", cost: 0 }, { authorization: `Bearer ${token}` });
+  const left = async () => (await send(`${admin}/v1/limits`, peek)).json.remaining;
+  const prompt = "x".repeat(4000);
+  for (const [body, expected] of [
+    [{ model: "large", prompt, max_tokens: 300 }, 1000 + 300],
+    [{ model: "large", prompt, max_tokens: 9000 }, 1000 + 9000],
+    [{ model: "large", prompt }, 1000 + 1024 + Math.floor(reply.length / 4)],
+    [prompt, 1000 + 1024 + Math.floor(reply.length / 4)],
+  ]) {
+    const before = await left();
+    assert.equal(await status(gateway, body, "/v1/completions"), 200);
+    // Admission takes one token, and the rest follows the reply's end.
+    await until(async () => (await left()) < before - 1);
+    assert.equal(before - (await left()), expected);
+  }
 });
 
 test("the gateway holds the provider's key, and no key or prompt reaches a log or Redis", async (t) => {
