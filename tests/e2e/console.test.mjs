@@ -6,6 +6,8 @@ import { Webhook } from "standardwebhooks";
 import { created, startApi } from "./support/api.mjs";
 import { test, times, until } from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
+import { startPostgres } from "./support/postgres.mjs";
+import { startRedis } from "./support/redis.mjs";
 import { startPair } from "./support/semel.mjs";
 
 const token = "a-token-for-the-console-test";
@@ -25,13 +27,14 @@ const browser = await chromium.launch({ executablePath: "/usr/bin/chromium", arg
 after(() => browser.close());
 
 /** A signed-in console, in front of an API that fails until it is mended. */
-async function start(t) {
+async function start(t, { more = "", ledger } = {}) {
   let mended = false;
-  const { api, gateway } = await startPair(t, settings, (request, response) => {
+  const answer = (request, response) => {
     if (mended) created(request, response);
     else if (request.url === "/hooks") response.writeHead(500).end();
     else request.socket.destroy();
-  });
+  };
+  const { api, gateway } = await startPair(t, more + settings, answer, { ledger });
   const [, url] = await gateway.logged(/admin on (\S+)/);
   const page = await browser.newPage();
   const faults = [];
@@ -87,6 +90,33 @@ test("the overview follows the gateway, and says when that is gone", async (t) =
   await page.locator("path.admitted").first().waitFor({ state: "attached" });
   await gateway.stop();
   await sees("Semel does not answer.");
+});
+
+test("the overview warns for as long as the ledger is down", async (t) => {
+  const postgres = await startPostgres(t);
+  const { page, sees } = await start(t, { ledger: await postgres.makeLedger() });
+  await page.getByRole("link", { name: "Dead letters 0" }).waitFor();
+  await postgres.stop("SIGQUIT");
+  await sees("The ledger is down.");
+  for (const name of ["Unknown keys –", "Dead letters –"]) await page.getByRole("link", { name }).waitFor();
+  assert.equal(await page.getByText("is down.").count(), 1);
+  await postgres.start();
+  await page.getByText("is down.").waitFor({ state: "detached" });
+  await page.getByRole("link", { name: "Dead letters 0" }).waitFor();
+});
+
+test("the overview warns for as long as the counters' store is down", async (t) => {
+  const redis = await startRedis(t);
+  const more = `counters = "${redis.url}"\ncounters_timeout = "20s"\nlimits = ["all"]\nlimit.all.rate = "100/h"`;
+  const { gateway, page, sees } = await start(t, { more });
+  assert.equal(await page.getByText("is down.").count(), 0);
+  await redis.kill();
+  // It takes a decision to find the server gone.
+  await gateway.send("/");
+  await sees("The store of the counters is down.");
+  assert.equal(await page.getByText("is down.").count(), 1);
+  await redis.start();
+  await page.getByText("is down.").waitFor({ state: "detached" });
 });
 
 test("an operator resolves one unknown key and releases another", async (t) => {
