@@ -105,6 +105,24 @@ test("every semel command runs", async (t) => {
   }
 });
 
+test("every curl line gets a success", async (t) => {
+  const env = { LIMITS_TOKEN: "a-token-for-the-limits" };
+  const settings = `limit.logins.rate = "3/h"
+    admin = { listen = "127.0.0.1:0", limits_token = "${env.LIMITS_TOKEN}" }`;
+  const gateway = await startGateway(t, settings, { upstream: (await startApi(t)).url });
+  const [, admin] = await gateway.logged(/admin on (\S+)/);
+  const origins = { "http://127.0.0.1:8080": gateway.url, "http://127.0.0.1:8081": admin };
+  const lines = blocks("sh").flatMap(({ text }) => text.replaceAll("\\\n", " ").match(/^curl .*/gm) ?? []);
+  assert.ok(lines.length >= 3);
+  for (const line of lines) {
+    const [origin] = /https?:\/\/[\w.:-]+/.exec(line) ?? [];
+    assert.ok(origin in origins, `${line}\nis for neither of the gateway's listeners`);
+    const local = line.replace(origin, origins[origin]).replace("curl", "curl -sS --fail-with-body");
+    const { code, stdout, stderr } = await launch(["sh", "-c", local], { env, cwd: gateway.folder }).ended;
+    assert.equal(code, 0, `${line}\n${stdout}${stderr}`);
+  }
+});
+
 test("every relative link and anchor resolves", () => {
   const prose = (page) => read(page).replace(fenced, "");
   const anchorOf = (heading) =>
