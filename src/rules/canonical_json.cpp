@@ -19,34 +19,43 @@ constexpr std::size_t max_inline_object = 256;
 /// Writes into a string that grows in large steps. Appending to it token by token cost more than the parsing.
 class Tape {
  public:
-  explicit Tape(std::string& out) : out_(out), size_(out.size()) {}
-  ~Tape() { out_.erase(size_); }
+  explicit Tape(std::string& out) : out_(out), at_(out.data() + out.size()), end_(at_) {}
+  ~Tape() { out_.erase(text().size()); }
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
 
-  std::string_view text() const { return {out_.data(), size_}; }
-  void cut_to(std::size_t size) { size_ = size; }
+  std::string_view text() const { return {out_.data(), at_}; }
+  void cut_to(std::size_t size) { at_ = out_.data() + size; }
 
-  void put(char mark) { *extend(1) = mark; }
-  void put(std::string_view text) { std::ranges::copy(text, extend(text.size())); }
+  void put(char mark) { at_ = std::fill_n(room_for(1), 1, mark); }
+  void put(std::string_view text) { at_ = std::copy_n(text.data(), text.size(), room_for(text.size())); }
   void put_number(std::int64_t number) {
     constexpr std::size_t longest = 20;
-    char* start = extend(longest);
-    size_ = std::to_chars(start, start + longest, number).ptr - out_.data();
+    char* start = room_for(longest);
+    at_ = std::to_chars(start, start + longest, number).ptr;
   }
 
  private:
-  char* extend(std::size_t by) {
-    if (size_ + by > out_.size()) out_.resize(std::max(size_ + by, out_.capacity()));
-    return &out_[std::exchange(size_, size_ + by)];
+  char* room_for(std::size_t more) {
+    if (more > static_cast<std::size_t>(end_ - at_)) [[unlikely]]
+      grow(more);
+    return at_;
+  }
+
+  [[gnu::noinline]] void grow(std::size_t more) {
+    const auto size = text().size();
+    out_.resize(std::max(size + more, out_.capacity()));
+    cut_to(size);
+    end_ = out_.data() + out_.size();
   }
 
   std::string& out_;
-  std::size_t size_;
+  char* at_;
+  char* end_;
 };
 
 /// As significant digits and a power of ten. False if the exponent is too long to count with.
-bool put_decimal(Tape& out, std::string_view text) {
+[[gnu::flatten]] bool put_decimal(Tape& out, std::string_view text) {
   const bool negative = text.starts_with('-');
   if (negative) text.remove_prefix(1);
   const std::string_view digits(text.begin(), std::ranges::find(text, 'e', lower));
@@ -88,7 +97,7 @@ class Canonicalizer : public JsonVisitor {
   bool on_double(double /*value*/, json::string_view text, json::error_code& ec) { return number(text, ec); }
 
   bool on_string_part(json::string_view text, std::size_t /*size*/, json::error_code& /*ec*/) { return collect(text); }
-  bool on_string(json::string_view text, std::size_t size, json::error_code& /*ec*/) {
+  [[gnu::flatten]] bool on_string(json::string_view text, std::size_t size, json::error_code& /*ec*/) {
     out_.put('"');
     out_.put_number(static_cast<std::int64_t>(size));
     out_.put(':');
@@ -106,7 +115,7 @@ class Canonicalizer : public JsonVisitor {
   }
 
   bool on_object_begin(json::error_code& /*ec*/) { return put('{'); }
-  bool on_object_end(std::size_t count, json::error_code& /*ec*/) {
+  [[gnu::flatten]] bool on_object_end(std::size_t count, json::error_code& /*ec*/) {
     if (count == 0) return put('}');
     const auto first = members_.end() - static_cast<std::ptrdiff_t>(count);
     const auto start = first->start;
