@@ -68,6 +68,16 @@ const std::string* signing_key(const WebhookScheme& scheme, const Claimed& claim
   return nullptr;
 }
 
+/// JavaScript writes half of a surrogate pair when it cuts a string, which the parser refuses. No id has one, so each
+/// becomes another character.
+std::string without_surrogates(std::string_view json) {
+  std::string text(json);
+  for (auto at = text.find('\\'); at != std::string::npos; at = text.find('\\', at + 2)) {
+    if (istarts_with(json.substr(at), "\\ud")) text[at + 2] = 'f';
+  }
+  return text;
+}
+
 }  // namespace
 
 WebhookScheme WebhookScheme::of(Provider provider) {
@@ -132,8 +142,8 @@ Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const Heade
   boost::json::monotonic_resource memory;
   boost::json::error_code invalid;
   const bool reads_body = !scheme.id_field.empty() || scheme.provider == Provider::slack;
-  const auto document = boost::json::parse(reads_body ? without_byte_order_mark(body) : "null", invalid, &memory,
-                                           {.max_depth = max_json_depth});
+  const auto document = boost::json::parse(reads_body ? without_surrogates(without_byte_order_mark(body)) : "null",
+                                           invalid, &memory, {.max_depth = max_json_depth, .allow_invalid_utf8 = true});
   if (scheme.provider == Provider::slack && member_text(document, "type") == "url_verification") {
     event.challenge = member_text(document, "challenge");
     return event;

@@ -4,7 +4,7 @@ import https from "node:https";
 import path from "node:path";
 
 import { created, listen, makeCertificate, startApi } from "./support/api.mjs";
-import { gate, makeFolder, sanitized, test, until } from "./support/basics.mjs";
+import { gate, makeFolder, sanitized, test, times, until } from "./support/basics.mjs";
 import { assertProblem, connect, exchange, send } from "./support/client.mjs";
 import { launch, program, startGateway, startPair } from "./support/semel.mjs";
 
@@ -101,6 +101,14 @@ test("a request that outlasts the drain leaves its key unknown", async (t) => {
   await until(() => api.calls.length === 1);
   await Promise.all([gateway.stop(), cut]);
   assert.equal((await gateway.json("keys", "show", "k")).state, "unknown");
+});
+
+test("the access log has a whole line for each of many requests", async (t) => {
+  const { gateway } = await startPair(t, 'access_log = "access.log"');
+  await times(300, (n) => gateway.send(`/${n}`));
+  await gateway.stop();
+  const lines = fs.readFileSync(path.join(gateway.folder, "access.log"), "utf8").trim().split("\n");
+  assert.deepEqual([lines.length, new Set(lines.map((line) => JSON.parse(line).path)).size], [300, 300]);
 });
 
 test("the access log is JSON, keeps text as text, and holds no credentials", async (t) => {

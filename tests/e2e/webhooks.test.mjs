@@ -109,6 +109,16 @@ for (const [kind, makeLedger] of Object.entries(ledgers)) {
     assert.equal((await storedIds(gateway)).length, 14);
   });
 
+  test(`${kind}: an event of megabytes, or with half an emoji in it, is delivered byte for byte`, async (t) => {
+    const { api, gateway } = await start(t, route("stripe"));
+    for (const [id, text] of Object.entries({ large: "x".repeat(3e6), cut: "\\ud \u{1f600}".slice(0, -1) })) {
+      const body = JSON.stringify({ text, id });
+      assert.equal((await post(gateway, "stripe", id, { body })).status, 200);
+      assert.equal(String((await arrival(api, id)).body), body);
+      assertProblem(await post(gateway, "stripe", id, { body, secret: wrong }), 401, "SIGNATURE_INVALID");
+    }
+  });
+
   test(`${kind}: a forged, stale, oversized or nameless event is refused and uses up no id`, async (t) => {
     const { gateway } = await start(t, everyRoute);
     for (const [name, { timed }] of Object.entries(schemes)) {

@@ -45,6 +45,14 @@ TEST_F(Budgets, AnthropicChargesWhatWasUsedButNoCacheRead) {
   EXPECT_EQ(std::pair(left(budget, 0), left(budget, 1)), std::pair(5'000L, 5'600L));
 }
 
+TEST_F(Budgets, ASuccessorKnowsTheUsualOutput) {
+  // From 512, an eighth of the way to each reply's output.
+  Call(openai, {.max_output = 100}).reservation.settle({.input = 1, .output = 0});
+  Budget next(limits, options, &openai);
+  const Call unbounded(next, {.characters = 4});
+  EXPECT_EQ(left(next), 5'900 - 100 - (2 * 448));
+}
+
 TEST_F(Budgets, RepliesThatTellOfOneShortfallTakeItOnce) {
   std::deque<Call> calls;
   while (calls.size() < 12) calls.emplace_back(openai, LlmCall{.max_output = 100});

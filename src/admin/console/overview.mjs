@@ -115,7 +115,7 @@ function figures({ version, ledger_up, connections, keys_unknown, traffic, busie
       card(
         "Outbox",
         null,
-        table(outboxColumns, outbox, known ? "No message is waiting." : "The backlog is not known."),
+        table(outboxColumns, known ? outbox : [], known ? "No message is waiting." : "The backlog is not known."),
       ),
     ),
     make("p", "quiet", `Semel ${version}. Traffic, callers and connections are those of this instance.`),

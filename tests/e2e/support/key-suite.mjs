@@ -28,6 +28,16 @@ export function testKeys(makeLedger) {
     assert.equal(api.calls.length, 1);
   });
 
+  test("large JSON bodies that come together are compared by their values", async (t) => {
+    const { api, gateway } = await start(t, 'idempotency.wait = "60s"');
+    const bodyOf = (item) => `[${`${item},`.repeat(50_000)}0]`;
+    const [body, respelled, other] = ['{"a":1,"b":2}', '{"b":2.0,"a":1}', '{"a":1,"b":3}'].map(bodyOf);
+    const replies = await times(8, (n) => gateway.keyed("k", { body: n % 2 ? body : respelled }));
+    assert.deepEqual(tally(replies.map(({ replayed }) => replayed)), { false: 1, true: 7 });
+    assertProblem(await gateway.keyed("k", { body: other }), 422, "IDEMPOTENT_REQUEST_MISMATCH");
+    assert.ok([body, respelled].includes(String(api.calls[0].body)));
+  });
+
   test("200 simultaneous requests with one key reach the upstream once", async (t) => {
     const { api, gateway } = await start(t, 'idempotency.wait = "60s"', (...call) => after(sleep(100))(...call));
     const replies = await times(200, () => gateway.keyed("k"));
