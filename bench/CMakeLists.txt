@@ -12,4 +12,8 @@ target_link_libraries(bench_hot_item PRIVATE semel::postgres)
 add_executable(bench_shared_limiter EXCLUDE_FROM_ALL shared_limiter.cpp)
 target_link_libraries(bench_shared_limiter PRIVATE semel::redis)
 
-add_custom_target(benchmarks DEPENDS bench_shared_limiter bench_hot_item bench_limiter bench_sqlite_loop)
+add_executable(bench_sweep_library EXCLUDE_FROM_ALL sweep_library.cpp)
+target_link_libraries(bench_sweep_library PRIVATE semel::limiter semel::postgres semel::sqlite)
+
+add_custom_target(benchmarks
+  DEPENDS bench_shared_limiter bench_hot_item bench_limiter bench_sqlite_loop bench_sweep_library)

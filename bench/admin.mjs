@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fillings } from "./ledger.mjs";
 import { startPostgres } from "./postgres-server.mjs";
 import { build, compare, freePort, load, median, report, scratch, startSemel, startUpstream } from "./rig.mjs";
+import { messages, postgres, sqlite } from "./rows.mjs";
 
 const rows = 1e6;
 const token = "a-token-for-the-benchmark";
@@ -26,11 +27,26 @@ const pages = [
   "stock",
 ];
 
-/** @type {(prefix: string, time: string, numbers: string) => string} */
-const messages = (prefix, time, numbers) => `
-  INSERT INTO ${prefix}outbox (created_at, id, destination, payload) SELECT ${time}, 'msg_' || n, 'elsewhere', '${"x".repeat(200)}' FROM ${numbers};
-  INSERT INTO ${prefix}outbox_queue (number, not_before, due_at, destination) SELECT number, created_at, created_at, destination FROM ${prefix}outbox;
-  ANALYZE;`;
+/**
+ * A gateway with an admin listener. `call` gives the body of a reply, and fails unless it was a success.
+ * @param {import("./rig.mjs").Service} upstream
+ * @param {string} settings
+ */
+export async function startAdmin(upstream, settings) {
+  const port = await freePort();
+  const semel = await startSemel("0,1", upstream, `${adminOn(port)}\n${settings}`);
+  // The admin listener opens after the gateway's.
+  while (!(await fetch(`http://127.0.0.1:${port}/healthz`).catch(() => false))) await sleep(20);
+  const call = async (/** @type {string} */ target, method = "GET") => {
+    const reply = await fetch(`http://127.0.0.1:${port}${target}`, {
+      method,
+      headers: { authorization: `Bearer ${token}` },
+    });
+    if (!reply.ok) throw new Error(`${target}: ${await reply.text()}`);
+    return reply.text();
+  };
+  return { ...semel, call };
+}
 
 /** What metrics cost, and the console's calls with a million keys and a million pending messages. */
 export async function admin() {
@@ -51,25 +67,18 @@ export async function admin() {
   execFileSync(path.join(build, "semel"), ["migrate", "--ledger", `sqlite:${file}`]);
   execFileSync("sqlite3", [
     file,
-    fillings.sqlite(rows, 0) + messages("semel_", "0", `(SELECT value AS n FROM generate_series(1, ${rows}))`),
+    fillings.sqlite(rows, 0) + messages("semel_", "0", sqlite.numbers(rows)) + "ANALYZE;",
   ]);
-  server.sql(fillings.postgres(rows, 0) + messages("semel.", "now()", `generate_series(1, ${rows}) n`) + "VACUUM;");
+  server.sql(fillings.postgres(rows, 0) + messages("semel.", "now()", postgres.numbers(rows)) + "VACUUM ANALYZE;");
   for (const ledger of [`sqlite:${file}`, server.url]) {
-    const port = await freePort();
-    const semel = await startSemel("0,1", upstream, `ledger = "${ledger}"\n${adminOn(port)}`);
-    // The admin listener opens after the gateway's.
-    while (!(await fetch(`http://127.0.0.1:${port}/healthz`).catch(() => false))) await sleep(20);
+    const semel = await startAdmin(upstream, `ledger = "${ledger}"`);
     /** @type {[number, string][]} */
     const times = [];
     for (const page of pages) {
       const took = [];
       for (let n = 0; n < 3; n++) {
         const started = performance.now();
-        const reply = await fetch(`http://127.0.0.1:${port}/v1/${page}`, {
-          headers: { authorization: `Bearer ${token}` },
-        });
-        if (!reply.ok) throw new Error(`${page}: ${await reply.text()}`);
-        await reply.json();
+        JSON.parse(await semel.call(`/v1/${page}`));
         took.push(performance.now() - started);
       }
       times.push([median(took), page]);

@@ -8,6 +8,10 @@ import { library } from "./library.mjs";
 import { budgets, llm } from "./llm.mjs";
 import { outbox, snapshot, stuck } from "./outbox.mjs";
 import { redis } from "./redis.mjs";
+import { sweepAdmin } from "./sweep-admin.mjs";
+import { sweepGateway } from "./sweep-gateway.mjs";
+import { sweepLibrary } from "./sweep-library.mjs";
+import { sweepSql } from "./sweep-sql.mjs";
 import { sweep } from "./sweep.mjs";
 
 /** @type {Record<string, () => Promise<void>>} */
@@ -27,6 +31,10 @@ const groups = {
   budgets,
   admin,
   sweep,
+  "sweep-library": sweepLibrary,
+  "sweep-sql": sweepSql,
+  "sweep-admin": sweepAdmin,
+  "sweep-gateway": sweepGateway,
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(groups);
