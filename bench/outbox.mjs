@@ -120,17 +120,21 @@ async function idle(server, upstream) {
   const relay = await startRelay(upstream, server.url, destination("watched", port));
   const client = new pg.Client(server.url);
   await client.connect();
-  const delays = [];
-  for (let n = 0; n < 50; n++) {
-    await sleep(40 + ((n * 7) % 31));
-    const arrived = once(recipient, "request");
-    await client.query("SELECT semel.outbox_put('watched', '{}')");
-    const committed = performance.now();
-    await arrived;
-    delays.push(performance.now() - committed);
+  // The pauses are spread evenly over a poll's 40 ms.
+  for (const [name, pause] of Object.entries({ "between messages": 40, "after a quiet second": 1100 })) {
+    const delays = [];
+    for (let n = 0; n < 21; n++) {
+      await sleep(pause + (n * 40) / 21);
+      const arrived = once(recipient, "request");
+      await client.query("SELECT semel.outbox_put('watched', '{}')");
+      const committed = performance.now();
+      await arrived;
+      delays.push(performance.now() - committed);
+    }
+    report(`Commit to delivery ${name}, median`, `${median(delays).toFixed(1)} ms`, "25 ms", median(delays) < 25);
   }
-  report("Commit to delivery when idle, median", `${median(delays).toFixed(1)} ms`, "25 ms", median(delays) < 25);
 
+  await sleep(1100);
   const backends = (await client.query("SELECT pid FROM pg_stat_activity WHERE application_name = 'semel'")).rows;
   const used = () => [relay, ...backends].reduce((sum, { pid }) => sum + cpuSeconds(pid), 0);
   const before = used();

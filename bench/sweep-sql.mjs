@@ -149,7 +149,7 @@ async function reaping(database) {
   const reap = (/** @type {number} */ count) => undone(database, old(count), `semel.reap(${count}) = ${3 * count}`);
   await across("reap", "of each kind", [1000, 10_000], reap, "record");
   for (const [name, call] of [
-    ["reap(100)", "semel.reap(100) = 0"],
+    ["reap(100)", "semel.reap(100) = 100"],
     ["stock_take of a unit that was held", "semel.stock_take('all-held', 1)"],
   ]) {
     const after = (/** @type {number} */ n) => undone(database, heldItem(postgres, "all-held", n, -day, n), call);
@@ -166,8 +166,7 @@ export async function sweepSql() {
   }
   await payloads(small);
   await backlogs(small);
-  // The first call frees the expired holds, and after it there is nothing to do.
-  await run(small, "semel.reap() = 0");
+  await run(small, "semel.reap(1000000) > 0");
   await across("reap, with nothing to do", "rows", [1000, 1e6], (rows) => side(sized(rows), "semel.reap() = 0"));
   await reaping(large);
   await transactions(large);

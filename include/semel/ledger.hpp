@@ -73,7 +73,7 @@ class Ledger {
   /// `current` stays true until the transaction ends.
   Result<Revision> revision_require(std::string_view name, std::int64_t revision);
 
-  /// Deletes up to `most` expired records of each kind, and says how many.
+  /// Deletes up to `most` expired records of each kind, closes as many lines of expired holds, and says how many.
   Result<std::int64_t> reap(std::int64_t most = 10'000);
 
   /// For Semel's own use.

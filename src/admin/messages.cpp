@@ -93,14 +93,20 @@ ledger::MessageFilter filter_to_remedy(Ledger& ledger, const MessageChoice& choi
   return filter;
 }
 
-void refuse_if_any_is_old(Ledger& ledger, ledger::MessageFilter filter) {
-  const Time long_ago = wall_clock().now() - ledger::event_id_retention;
-  filter.until = std::min(filter.until.value_or(long_ago), long_ago);
-  filter.limit = 1;
-  if (ledger.session().outbox->list(filter).empty()) return;
+Time too_old_to_retry() { return wall_clock().now() - ledger::event_id_retention; }
+
+void refuse_if_old(const std::vector<MessageRecord>& records) {
+  if (std::ranges::none_of(records, [old = too_old_to_retry()](const auto& each) { return each.created_at < old; }))
+    return;
   ledger::refuse(
       "a message is older than the 30 days for which recipients keep ids, so it could take effect twice; force it, or "
       "choose newer ones");
+}
+
+void refuse_if_any_is_old(Ledger& ledger, ledger::MessageFilter filter) {
+  filter.until = std::min(filter.until.value_or(Time::max()), too_old_to_retry());
+  filter.limit = 1;
+  refuse_if_old(ledger.session().outbox->list(filter));
 }
 
 }  // namespace
@@ -138,11 +144,13 @@ Result<json::value> show_message(Ledger& ledger, const MessageChoice& choice) {
 Result<Remedied> remedy_messages(Ledger& ledger, const MessageChoice& choice, Remedy remedy, std::string_view who) {
   return ledger::guarded([&] {
     const auto filter = filter_to_remedy(ledger, choice);
-    if (remedy == Remedy::retry) refuse_if_any_is_old(ledger, filter);
+    // Searching all the rest again at each cursor would take quadratic time.
+    if (remedy == Remedy::retry && !filter.before) refuse_if_any_is_old(ledger, filter);
 
     auto& outbox = *ledger.session().outbox;
     Remedied done;
     const auto change = [&](const std::vector<MessageRecord>& page) {
+      if (remedy == Remedy::retry) refuse_if_old(page);
       std::map<std::string, std::vector<std::int64_t>> numbers;
       for (const auto& record : page) numbers[record.destination].push_back(record.number);
       for (const auto& [destination, some] : numbers) {

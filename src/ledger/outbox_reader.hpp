@@ -11,29 +11,15 @@ template <class Store>
 class OutboxReader : public OutboxRecords {
  public:
   std::vector<MessageRecord> list(const MessageFilter& filter) override {
-    const auto state = filter.state.value_or(MessageState::pending);
-    const bool queued = state == MessageState::pending || state == MessageState::dead;
-    // The walk goes down the smallest table that has the state.
-    std::string_view from = queued ? "@outbox_queue d" : "@outbox_ends d";
-    auto condition = queued ? concat(state == MessageState::dead ? "" : "NOT ", "d.dead")
-                            : concat(state == MessageState::discarded ? "" : "NOT ", "d.discarded");
-    if (!filter.state) {
-      from = "@outbox d";
-      condition = "true";
-    }
-    const auto sql =
-        concat(R"sql(
+    const auto sql = concat(R"sql(
       SELECT m.number, m.id, m.destination, m.ordering_key, m.created_at, length(m.payload), q.dead, e.discarded,
              coalesce(q.failures, e.failures), q.due_at, e.ended_at, coalesce(e.status, f.status),
              CASE WHEN e.status IS NULL THEN f.error END
-      FROM )sql",
-               from, R"sql( JOIN @outbox m ON m.number = d.number
+      FROM ()sql",
+                            page_query(filter), R"sql() page JOIN @outbox m ON m.number = page.number
       LEFT JOIN @outbox_queue q ON q.number = m.number LEFT JOIN @outbox_ends e ON e.number = m.number
       LEFT JOIN @outbox_failures f ON f.number = m.number AND f.attempt = coalesce(q.failures, e.failures)
-      WHERE )sql",
-               condition, filter.id ? " AND m.id = $1" : "", filter.destination ? " AND m.destination = $2" : "",
-               filter.since ? " AND m.created_at >= $3" : "", filter.until ? " AND m.created_at < $4" : "",
-               filter.before ? " AND d.number < $5 AND m.number < $5" : "", " ORDER BY d.number DESC LIMIT $6");
+      ORDER BY 1 DESC)sql");
     std::vector<MessageRecord> records;
     const auto keep = [&](const auto& row) {
       const auto text = [&](int column) { return std::string(row.bytes(column)); };
@@ -101,6 +87,25 @@ class OutboxReader : public OutboxRecords {
   OutboxReader() = default;
 
   Store& store() { return static_cast<Store&>(*this); }
+
+  /// The numbers of a page. The walk goes down the smallest table that has the state, and "+ 0" keeps PostgreSQL from
+  /// walking all the newer messages beside it.
+  static std::string page_query(const MessageFilter& filter) {
+    constexpr std::array tables{"@outbox_queue d WHERE NOT d.dead", "@outbox_queue d WHERE d.dead",
+                                "@outbox_ends d WHERE NOT d.discarded", "@outbox_ends d WHERE d.discarded"};
+    const auto* number = filter.state ? "d.number" : "m.number";
+    auto sql = concat("SELECT ", number, " + 0 AS number FROM @outbox m");
+    if (filter.state) {
+      append(sql, ", ", tables.at(static_cast<std::size_t>(*filter.state)), " AND m.number = d.number",
+             filter.id ? "" : " + 0");
+    } else {
+      sql += " WHERE true";
+    }
+    append(sql, filter.id ? " AND m.id = $1" : "", filter.destination ? " AND m.destination = $2" : "",
+           filter.since ? " AND m.created_at >= $3" : "", filter.until ? " AND m.created_at < $4" : "",
+           filter.before ? concat(" AND ", number, " < $5") : "", " ORDER BY ", number, " DESC LIMIT $6");
+    return sql;
+  }
 };
 
 }  // namespace semel::ledger

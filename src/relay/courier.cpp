@@ -10,7 +10,9 @@ namespace {
 using ledger::Report;
 
 /// A producer's commit sends no signal, because NOTIFY would take a lock for the whole database server.
-constexpr Duration poll_interval = std::chrono::milliseconds{25};
+constexpr Duration poll_interval = std::chrono::milliseconds{20};
+/// A destination that has had no message for this long is asked for at every second poll.
+constexpr Duration quiet_after = std::chrono::seconds{1};
 /// It holds as many messages beyond its window as it gets through in about this time, so a slow one holds none.
 constexpr Duration prefetch_time = std::chrono::milliseconds{40};
 constexpr double max_prefetched = 640;
@@ -25,6 +27,12 @@ constexpr metrics::Family known_already{"semel_outbox_duplicates_total", metrics
                                         "Attempts that the recipient answered with Idempotent-Replayed."};
 constexpr metrics::Family attempt_times{"semel_outbox_attempt_duration_seconds", metrics::Kind::histogram,
                                         "How long attempts took."};
+
+/// All of a process's destinations keep one beat, so that one query asks for them all. Each process has its own.
+Time next_beat(Time now, Duration interval) {
+  static const Duration offset{static_cast<std::uint32_t>(random_number())};
+  return now + interval - (now.time_since_epoch() + offset) % interval;
+}
 
 }  // namespace
 
@@ -77,7 +85,8 @@ std::optional<ledger::Round> Courier::begin_round(Time now) {
   const bool plenty = std::ssize(waiting_) > round.wanted && std::ssize(waiting_) > std::ssize(reports_);
   const bool urgent = !plenty && (!reports_.empty() || (more_due_ && round.wanted > 0));
   if (now < next_poll_ && !urgent) return std::nullopt;
-  next_poll_ = now + poll_interval;
+  if (!idle()) busy_at_ = now;
+  next_poll_ = next_beat(now, now - busy_at_ < quiet_after ? poll_interval : poll_interval * 2);
 
   round.reports = std::exchange(reports_, {});
   for (auto* list : {&waiting_, &sending_}) {

@@ -73,6 +73,7 @@ class Courier {
   bool retired_ = false;
 
   Time next_poll_;
+  Time busy_at_;
   bool more_due_ = false;
   /// Attempts that ended lately; it fades with time.
   double recently_ended_ = 0;

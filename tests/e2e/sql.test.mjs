@@ -95,6 +95,10 @@ test("stock_batch refuses malformed orders and changes nothing", async (t) => {
     { ids: ["h", "other"] },
     { ttls: ["1h", "2h"] },
     { actions: ["hold", "take"] },
+    ...["sell", null, "take"].map((action) => ({ actions: [action, action] })),
+    ...["0", "-1h"].map((ttl) => ({ ttls: [ttl, ttl] })),
+    ...["", "h".repeat(513)].map((id) => ({ ids: [id, id] })),
+    { actions: ["hold"], ids: ["h"], lines: [1], ttls: ["1h"] },
   ];
   for (const change of changes)
     await assert.rejects(batch(change), /not the orders of a batch/, JSON.stringify(change));
@@ -109,7 +113,7 @@ test("reap deletes what has expired, and only that", async (t) => {
     SELECT semel.stock_hold('h', '${basket("a")}', '1h')`);
   assert.equal(await db.call("reap()"), "0");
   await advance("25h");
-  assert.deepEqual([await db.call("reap()"), await db.call("inbox_accept('stripe', 'e')")], ["1", false]);
+  assert.deepEqual([await db.call("reap()"), await db.call("inbox_accept('stripe', 'e')")], ["2", false]);
   await advance("32 days");
   assert.deepEqual([await db.call("reap()"), await db.call("reap()")], ["2", "0"]);
   assert.deepEqual([await db.call("stock_confirm('h')"), await db.call("stock_available('a')")], ["not_found", "1"]);

@@ -125,9 +125,30 @@ TEST_P(Stock, RandomCallsAloneAndInBatchesFollowTheModel) {
     EXPECT_EQ(std::tuple(item.on_hand, item.on_hand - item.held, item.consistent),
               std::tuple(model.on_hand[item.sku], model.free_units(item.sku), true));
   }
+  advance(3s);
+  must(ledger.reap());
   advance(31 * 24h);
   EXPECT_EQ(must(ledger.reap()), std::ssize(model.holds));
   EXPECT_EQ(must(ledger.stock_available("a")), model.on_hand["a"]);
+}
+
+TEST_P(Stock, ManyExpiredHoldsAreClosedAsFarAsEachCallNeeds) {
+  auto ledger = open();
+  must(ledger.stock_set("tea", 500));
+  must(ledger.transact([&] {
+    for (int cart = 0; cart < 500; ++cart) must(ledger.stock_hold(concat("h", cart), {{"tea", 1}}, 1s));
+    return Result<>();
+  }));
+  advance(1s);
+  EXPECT_EQ(must(ledger.reap(20)), 20);
+  EXPECT_TRUE(must(ledger.stock_take("tea", 200)));
+  EXPECT_EQ(must(ledger.stock_confirm("h499")), Hold::confirmed);
+  EXPECT_EQ(must(ledger.reap(20)), 20);
+  EXPECT_EQ(must(ledger.stock_available("tea")), 299);
+  EXPECT_FALSE(must(ledger.stock_take("tea", 300)));
+  EXPECT_EQ(must(ledger.stock_hold("rest", {{"tea", 299}}, 1h)), Hold::held);
+  EXPECT_EQ(must(ledger.stock_confirm("h498")), Hold::expired);
+  EXPECT_TRUE(ledger.session().stock->list("", 1).at(0).consistent);
 }
 
 TEST_P(Stock, SixtyFourBuyersInFourProcessesBuyExactlyWhatThereIs) {

@@ -11,7 +11,7 @@ namespace {
 
 // Step N takes the tables from version N - 1 to N. A released step never changes. The functions are replaced at each
 // migration, so a change to one needs a new step too, even an empty one.
-constexpr std::array steps{embedded::version_1_sql};
+constexpr std::array steps{embedded::version_1_sql, embedded::version_2_sql};
 constexpr std::array functions{embedded::basics_sql, embedded::keys_sql,  embedded::attempts_sql,
                                embedded::once_sql,   embedded::stock_sql, embedded::revisions_sql,
                                embedded::outbox_sql, embedded::relay_sql, embedded::reap_sql};

@@ -90,11 +90,11 @@ class PostgresStock final : public StockRecords {
 
   std::vector<StockItem> list(std::string_view after, std::int64_t limit) override {
     auto rows = connection_.query(R"sql(
-      SELECT sku, on_hand, live::bigint, held = total FROM semel.stock s,
-             LATERAL (SELECT coalesce(sum(quantity) FILTER (WHERE expires_at > (SELECT semel.clock())), 0),
-                             coalesce(sum(quantity), 0)
-                      FROM semel.holds h WHERE h.sku = s.sku AND counted) h(live, total)
-      WHERE sku > $1 ORDER BY sku LIMIT $2)sql",
+      WITH page AS (SELECT * FROM semel.stock WHERE sku > $1 ORDER BY sku LIMIT $2)
+      SELECT sku, on_hand, coalesce(live, 0)::bigint, held = coalesce(total, 0) FROM page LEFT JOIN (
+        SELECT sku, sum(quantity) FILTER (WHERE expires_at > (SELECT semel.clock())), sum(quantity) FROM semel.holds
+        WHERE counted AND sku > $1 AND sku <= (SELECT max(sku) FROM page) GROUP BY sku) h(sku, live, total) USING (sku)
+      ORDER BY sku)sql",
                                   after, limit);
     std::vector<StockItem> items;
     while (rows.next()) items.push_back({rows.text(0), rows.integer(1), rows.integer(2), rows.integer(3) == 1});

@@ -72,12 +72,13 @@ class SqliteKeys final : public KeyStore {
 
   Result<std::vector<KeyRecord>> list(const KeyFilter& filter) override {
     return guarded([&] {
+      const bool unanswered = filter.state == KeyState::running || filter.state == KeyState::unknown;
       auto statement = prepare(
           concat("SELECT digest, attempt, tenant, principal, use_case, key, ", present_state,
                  ", request, created_at, expires_at, status, ", filter.with_reply ? "headers, body" : "NULL, NULL",
-                 ", id FROM semel_keys WHERE id < ?9 AND NOT ", expired, filter.digest ? " AND digest = ?2" : "",
-                 filter.state == KeyState::running || filter.state == KeyState::unknown ? " AND status IS NULL" : "",
-                 " AND (?3 IS NULL OR ", present_state,
+                 ", id FROM semel_keys", unanswered && !filter.digest ? " INDEXED BY semel_keys_unanswered" : "",
+                 " WHERE id < ?9 AND NOT ", expired, filter.digest ? " AND digest = ?2" : "",
+                 unanswered ? " AND status IS NULL" : "", " AND (?3 IS NULL OR ", present_state,
                  " = ?3) AND tenant = ifnull(?4, tenant) AND principal = ifnull(?5, principal)",
                  " AND use_case = ifnull(?6, use_case) AND key = ifnull(?7, key) ORDER BY id DESC LIMIT ?8"));
       const auto state = filter.state ? std::optional(static_cast<std::int64_t>(*filter.state)) : std::nullopt;

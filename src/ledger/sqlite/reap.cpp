@@ -12,7 +12,8 @@ std::int64_t reap_where(Database& database, std::string_view table, std::string_
 }
 
 std::int64_t reap_records(Database& database, std::int64_t most) {
-  return reap_where(database, "semel_once", "is_json IS NOT NULL AND expires_at <= ?1", most) +
+  const auto reclaimed = reclaim_holds(database, most);
+  return reclaimed + reap_where(database, "semel_once", "is_json IS NOT NULL AND expires_at <= ?1", most) +
          reap_where(database, "semel_inbox", "expires_at <= ?1", most) + reap_holds(database, most) +
          reap_where(database, "semel_outbox_ends", concat("ended_at <= ?1 - ", Duration{std::chrono::days{7}}.count()),
                     most);

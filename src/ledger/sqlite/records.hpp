@@ -19,6 +19,8 @@ void add_message(Database& database, const Message& message, const std::string& 
 
 /// Deletes up to `most` rows for which `condition` holds. In it, ?1 is the time.
 std::int64_t reap_where(Database& database, std::string_view table, std::string_view condition, std::int64_t most);
+/// Stops counting up to `most` lines of expired holds.
+std::int64_t reclaim_holds(Database& database, std::int64_t most);
 std::int64_t reap_holds(Database& database, std::int64_t most);
 /// Every kind but the gateway's keys.
 std::int64_t reap_records(Database& database, std::int64_t most);

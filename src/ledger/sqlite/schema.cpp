@@ -139,6 +139,9 @@ CREATE TABLE semel_webhook_ids (
   expires_at INTEGER NOT NULL
 );
 CREATE INDEX semel_webhook_ids_by_expiry ON semel_webhook_ids (expires_at);
+)sql",
+                                R"sql(
+CREATE INDEX semel_holds_counted_by_expiry ON semel_holds (expires_at) WHERE counted;
 )sql"};
 
 constexpr auto current_version = std::ssize(migrations);

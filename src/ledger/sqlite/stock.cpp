@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "ledger/checks.hpp"
 #include "ledger/sqlite/records.hpp"
@@ -11,14 +12,15 @@ using Action = StockOrder::Action;
 /// After it would have expired.
 constexpr Duration hold_retention = std::chrono::days{30};
 
-/// Stops counting the item's expired holds, and says whether there were any.
-bool reclaim(Database& db, std::string_view sku, Time now) {
-  const auto freed =
-      db["SELECT sum(quantity) FROM semel_holds WHERE sku = ?2 AND counted AND expires_at <= ?1"].integer(now, sku);
-  if (!freed) return false;
-  db["UPDATE semel_holds SET counted = 0 WHERE sku = ?2 AND counted AND expires_at <= ?1"].execute(now, sku);
-  db["UPDATE semel_stock SET held = held - ?2 WHERE sku = ?1"].execute(sku, *freed);
-  return true;
+/// Stops counting up to `most` of the item's expired holds, and says how many.
+std::int64_t reclaim(Database& db, std::string_view sku, Time now, std::int64_t most) {
+  std::int64_t lines = 0;
+  std::int64_t units = 0;
+  auto& uncount = db[R"sql(UPDATE semel_holds SET counted = 0 WHERE rowid IN (
+    SELECT rowid FROM semel_holds WHERE sku = ?2 AND counted AND expires_at <= ?1 LIMIT ?3) RETURNING quantity)sql"];
+  for (auto rows = uncount.query(now, sku, most); rows.next(); ++lines) units += rows.integer(0);
+  if (lines > 0) db["UPDATE semel_stock SET held = held - ?2 WHERE sku = ?1"].execute(sku, units);
+  return lines;
 }
 
 void stop_counting(Database& db, const std::string& hold_id) {
@@ -49,7 +51,13 @@ class SqliteStock final : public StockRecords {
   }
 
   std::int64_t available(std::string_view sku) override {
-    return std::max<std::int64_t>(0, free_units(sku, db_.now()));
+    const auto units = db_[R"sql(
+      SELECT on_hand - held + (SELECT ifnull(sum(quantity), 0) FROM semel_holds
+                               WHERE sku = ?2 AND counted AND expires_at <= ?1)
+      FROM semel_stock WHERE sku = ?2)sql"]
+                           .integer(db_.now(), sku);
+    if (!units) throw unknown_item(sku);
+    return std::max<std::int64_t>(0, *units);
   }
 
   Hold apply(const StockOrder& order) override {
@@ -97,30 +105,25 @@ class SqliteStock final : public StockRecords {
     const Time now = db_.now();
     if (order.action == Action::hold) return place(order, now);
     if (order.action != Action::take) return end(order.hold_id, order.action == Action::confirm, now);
-    const auto& sku = order.lines.front().sku;
-    const auto quantity = order.lines.front().quantity;
-    const auto take = [&] {
-      return db_["UPDATE semel_stock SET on_hand = on_hand - ?2 WHERE sku = ?1 AND on_hand - held >= ?2"].execute(
-                 sku, quantity) == 1;
-    };
-    const bool taken = take() || (free_units(sku, now) >= quantity && reclaim(db_, sku, now) && take());
-    return taken ? Hold::confirmed : Hold::insufficient;
+    if (!all_free(order.lines, now)) return Hold::insufficient;
+    take(order.lines);
+    return Hold::confirmed;
   }
 
-  /// On hand less the live holds, which may be below zero.
-  std::int64_t free_units(std::string_view sku, Time now) {
-    const auto units = db_[R"sql(
-      SELECT on_hand - held + (SELECT ifnull(sum(quantity), 0) FROM semel_holds WHERE sku = ?2 AND counted AND expires_at <= ?1)
-      FROM semel_stock WHERE sku = ?2)sql"]
-                           .integer(now, sku);
-    if (!units) throw unknown_item(sku);
-    return *units;
+  void take(const std::vector<StockLine>& lines) {
+    for (const auto& [sku, quantity] : lines) {
+      db_["UPDATE semel_stock SET on_hand = on_hand - ?2 WHERE sku = ?1"].execute(sku, quantity);
+    }
   }
 
+  /// It reclaims no more expired holds than it needs.
   bool all_free(const std::vector<StockLine>& lines, Time now) {
+    auto& lack = db_["SELECT ?2 - on_hand + held FROM semel_stock WHERE sku = ?1"];
     return std::ranges::all_of(lines, [&](const StockLine& line) {
-      reclaim(db_, line.sku, now);
-      return free_units(line.sku, now) >= line.quantity;
+      const auto lacking = lack.integer(line.sku, line.quantity);
+      if (!lacking) throw unknown_item(line.sku);
+      // Each hold has a unit or more.
+      return *lacking <= 0 || (reclaim(db_, line.sku, now, *lacking) > 0 && lack.integer(line.sku, line.quantity) <= 0);
     });
   }
 
@@ -162,9 +165,7 @@ class SqliteStock final : public StockRecords {
     auto outcome = confirm || hold.late ? Hold::expired : Hold::released;
     if (confirm && (hold.late ? all_free(hold.lines, now) : std::ranges::all_of(hold.lines, on_hand))) {
       outcome = Hold::confirmed;
-      for (const auto& [sku, quantity] : hold.lines) {
-        db_["UPDATE semel_stock SET on_hand = on_hand - ?2 WHERE sku = ?1"].execute(sku, quantity);
-      }
+      take(hold.lines);
     }
     db_["UPDATE semel_holds SET state = ?2 WHERE id = ?1"].execute(id, name_of(outcome));
     return outcome;
@@ -176,6 +177,21 @@ class SqliteStock final : public StockRecords {
 }  // namespace
 
 std::unique_ptr<StockRecords> make_stock_records(Database& database) { return std::make_unique<SqliteStock>(database); }
+
+std::int64_t reclaim_holds(Database& database, std::int64_t most) {
+  std::map<std::string, std::int64_t> expired;
+  const Time now = database.now();
+  for (auto rows = database["SELECT sku FROM semel_holds WHERE counted AND expires_at <= ?1 LIMIT ?2"].query(now, most);
+       rows.next();) {
+    ++expired[std::string(rows.bytes(0))];
+  }
+  if (expired.empty()) return 0;
+  return database.atomically([&] {
+    std::int64_t reclaimed = 0;
+    for (const auto& [sku, lines] : expired) reclaimed += reclaim(database, sku, now, lines);
+    return reclaimed;
+  });
+}
 
 std::int64_t reap_holds(Database& database, std::int64_t most) {
   auto& oldest = database["SELECT id FROM semel_holds WHERE expires_at <= ?1 LIMIT 1"];

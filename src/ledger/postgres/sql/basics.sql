@@ -3,6 +3,8 @@
 --
 -- A plan that was made while a table was empty is kept after the table has grown. Hence enable_seqscan = off, and joins
 -- written as "= ANY (ARRAY[x])", which can only be run by looking each row up.
+--
+-- The busiest statements call unnest in a select list, where it does not first copy each array into a table.
 
 -- The one clock. now() would be the start of the caller's transaction.
 CREATE OR REPLACE FUNCTION semel.clock() RETURNS timestamptz LANGUAGE sql AS 'SELECT pg_catalog.clock_timestamp()';

@@ -52,8 +52,9 @@ BEGIN
     INSERT INTO semel.keys
     SELECT c.digest, c.attempt, t + c.lease, t + greatest(c.retention, unknown_retention), t, c.retention, 0, NULL,
            c.transactional, c.fingerprint, c.tenant, c.principal, c.use_case, c.key, c.request
-    FROM unnest(digests, attempts, leases, retentions, transactionals, fingerprints, tenants, principals, use_cases,
-                keys, requests)
+    FROM (SELECT unnest(digests), unnest(attempts), unnest(leases), unnest(retentions), unnest(transactionals),
+                 unnest(fingerprints), unnest(tenants), unnest(principals), unnest(use_cases), unnest(keys),
+                 unnest(requests))
          c(digest, attempt, lease, retention, transactional, fingerprint, tenant, principal, use_case, key, request)
     ORDER BY c.digest
     ON CONFLICT DO NOTHING
@@ -148,7 +149,8 @@ BEGIN
     UPDATE semel.keys k
     SET state = s.state, status = nullif(s.status, 0), headers = s.headers, body = s.body,
         expires_at = CASE WHEN s.state = 2 THEN k.expires_at ELSE t + k.retention END
-    FROM unnest(digests, attempts, states, statuses, heads, bodies) WITH ORDINALITY
+    FROM (SELECT unnest(digests), unnest(attempts), unnest(states), unnest(statuses), unnest(heads), unnest(bodies),
+                 generate_series(1::bigint, cardinality(attempts)))
          s(digest, attempt, state, status, headers, body, n)
     WHERE s.state > 0 AND s.n <> ALL (answered) AND k.digest = ANY (ARRAY[s.digest])
       AND k.attempt = ANY (ARRAY[s.attempt]) AND k.state IN (0, 2, s.state)

@@ -1,4 +1,5 @@
--- Deletes up to "most" expired records of each kind. It passes over whatever another transaction has locked.
+-- Deletes up to "most" expired records of each kind, and stops counting as many expired holds. It passes over whatever
+-- another transaction has locked.
 CREATE OR REPLACE FUNCTION semel.reap(most bigint DEFAULT 10000) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET enable_bitmapscan = off SET jit = off SET lock_timeout = '100ms' AS $$
@@ -8,7 +9,7 @@ DECLARE
   week_ago timestamptz := t - interval '168h';
   total bigint := 0;
   reaped bigint;
-  item text;
+  item record;
   old_holds text[];
   old_messages bigint[];
 BEGIN
@@ -22,10 +23,11 @@ BEGIN
   GET DIAGNOSTICS reaped = ROW_COUNT;
   total := total + reaped;
 
-  FOR item IN SELECT s.sku FROM semel.stock s
-              WHERE s.sku = ANY (ARRAY(SELECT sku FROM semel.holds WHERE counted AND expires_at <= t LIMIT most))
-              FOR UPDATE SKIP LOCKED LOOP
-    PERFORM semel.reclaim(item);
+  FOR item IN SELECT s.sku, e.lines
+              FROM (SELECT sku, count(*) FROM (SELECT sku FROM semel.holds WHERE counted AND expires_at <= t LIMIT most) h
+                    GROUP BY sku) e(sku, lines)
+              JOIN semel.stock s ON s.sku = ANY (ARRAY[e.sku]) FOR UPDATE OF s SKIP LOCKED LOOP
+    total := total + semel.reclaim(item.sku, item.lines);
   END LOOP;
   old_holds := ARRAY(
     SELECT id FROM semel.holds h WHERE NOT counted AND line = 1 AND expires_at <= long_ago

@@ -5,25 +5,36 @@ BEGIN
   RAISE no_data_found USING MESSAGE = 'semel: there is no item ' || to_json(sku) || '; stock_set makes one';
 END $$;
 
--- On hand less the live holds, which may be below zero. NULL for an unknown item.
-CREATE OR REPLACE FUNCTION semel.free_units(item text) RETURNS bigint LANGUAGE plpgsql AS $$
+-- On hand less the live holds, which may be below zero. NULL for an unknown item. With "wanted" it tells only whether
+-- there are that many, and reads no more expired holds than that takes.
+CREATE OR REPLACE FUNCTION semel.free_units(item text, wanted bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
   t timestamptz := semel.clock();
 BEGIN
-  RETURN (SELECT on_hand - held + (SELECT coalesce(sum(quantity), 0) FROM semel.holds
-                                   WHERE sku = item AND counted AND expires_at <= t)
+  RETURN (SELECT on_hand - held + (SELECT coalesce(sum(quantity), 0) FROM (
+            SELECT quantity FROM semel.holds WHERE sku = item AND counted AND expires_at <= t
+            LIMIT CASE WHEN wanted NOT BETWEEN on_hand - held AND on_hand THEN 0 ELSE wanted - on_hand + held END) expired)
           FROM semel.stock WHERE sku = item);
 END $$;
 
--- Stops counting the item's expired holds. The caller has locked the item.
-CREATE OR REPLACE FUNCTION semel.reclaim(item text) RETURNS void LANGUAGE plpgsql AS $$
+-- Stops counting up to "most" of the item's expired holds, and says how many. The caller has locked the item.
+CREATE OR REPLACE FUNCTION semel.reclaim(item text, most bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
   t timestamptz := semel.clock();
+  lines bigint;
+  units bigint;
 BEGIN
   WITH freed AS (
-    UPDATE semel.holds SET counted = false WHERE sku = item AND counted AND expires_at <= t RETURNING quantity
+    UPDATE semel.holds SET counted = false
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM semel.holds WHERE sku = item AND counted AND expires_at <= t
+                            LIMIT greatest(most, 0)))
+    RETURNING quantity
   )
-  UPDATE semel.stock SET held = held - (SELECT sum(quantity) FROM freed) WHERE sku = item AND EXISTS (TABLE freed);
+  SELECT count(*), sum(quantity) INTO lines, units FROM freed;
+  IF lines > 0 THEN
+    UPDATE semel.stock SET held = held - units WHERE sku = item;
+  END IF;
+  RETURN lines;
 END $$;
 
 -- Takes some units and holds some, if that many are free. NULL for an unknown item.
@@ -31,6 +42,7 @@ CREATE OR REPLACE FUNCTION semel.use_units(item text, to_take bigint, to_hold bi
 LANGUAGE plpgsql AS $$
 DECLARE
   enough boolean;
+  lacking bigint;
 BEGIN
   LOOP
     UPDATE semel.stock SET on_hand = on_hand - to_take, held = held + to_hold
@@ -39,19 +51,20 @@ BEGIN
       RETURN FOUND;
     END IF;
     -- Once an item is sold out, a refusal takes no lock and writes nothing.
-    enough := semel.free_units(item) >= to_take + to_hold;
+    enough := semel.free_units(item, to_take + to_hold) >= to_take + to_hold;
     IF enough IS NOT TRUE THEN
       RETURN enough;
     END IF;
-    PERFORM FROM semel.stock WHERE sku = item FOR UPDATE;
-    PERFORM semel.reclaim(item);
+    SELECT to_take + to_hold - on_hand + held INTO lacking FROM semel.stock WHERE sku = item FOR UPDATE;
+    -- Each hold has a unit or more. A few extra spare the next callers this detour.
+    PERFORM semel.reclaim(item, lacking + 100);
   END LOOP;
 END $$;
 
 CREATE OR REPLACE FUNCTION semel.stock_available(sku text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-  units bigint := CASE WHEN semel.check_name('the sku', sku) THEN semel.free_units(sku) END;
+  units bigint := CASE WHEN semel.check_name('the sku', sku) THEN semel.free_units(sku, NULL) END;
 BEGIN
   RETURN CASE WHEN units IS NOT NULL OR semel.unknown_item(sku) THEN greatest(units, 0) END;
 END $$;
@@ -198,7 +211,7 @@ BEGIN
   t := semel.clock();
   FOREACH one IN ARRAY lines LOOP
     IF confirm AND (one.expires_at <= t OR NOT one.counted) THEN
-      covered := covered AND semel.free_units(one.sku) >= one.quantity;
+      covered := covered AND semel.free_units(one.sku, one.quantity) >= one.quantity;
     END IF;
   END LOOP;
   outcome := CASE WHEN confirm AND covered THEN 'confirmed'
@@ -207,10 +220,10 @@ BEGIN
   FOREACH one IN ARRAY lines LOOP
     UPDATE semel.stock SET held = held - one.quantity * one.counted::integer,
                            on_hand = on_hand - one.quantity * (outcome = 'confirmed')::integer
-    WHERE sku = one.sku;
+    WHERE sku = one.sku RETURNING * INTO item;
     -- A late confirm may have used units that other expired holds still count.
     IF outcome = 'confirmed' AND one.expires_at <= t THEN
-      PERFORM semel.reclaim(one.sku);
+      PERFORM semel.reclaim(one.sku, item.held - item.on_hand);
     END IF;
   END LOOP;
   RETURN outcome;
@@ -226,6 +239,26 @@ CREATE OR REPLACE FUNCTION semel.stock_release(hold_id text) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
   RETURN semel.end_hold(hold_id, false);
+END $$;
+
+-- Any role can call stock_batch, so it cannot rely on the library's checks.
+CREATE OR REPLACE FUNCTION semel.check_batch(
+  actions text[], ids text[], lines integer[], skus text[], quantities bigint[], ttls interval[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF (array_dims(lines) = ALL (ARRAY[array_dims(actions), array_dims(ids), array_dims(skus), array_dims(quantities),
+                                     array_dims(ttls), '[1:' || cardinality(lines) || ']'])
+      AND lines[1] = 1 AND actions <@ '{take,hold,confirm,release}' AND 0 < ALL (quantities)) IS NOT TRUE
+     OR EXISTS (
+       SELECT FROM (SELECT unnest(actions), unnest(ids), unnest(ttls)) l(action, id, ttl)
+       WHERE action = 'hold' AND (octet_length(id) BETWEEN 1 AND 512 AND ttl > '0' AND ttl <= '3660 days') IS NOT TRUE)
+     OR (1 = ALL (lines)) IS NOT TRUE AND EXISTS (
+       SELECT FROM generate_subscripts(lines, 1) n
+       WHERE (lines[n] = 1 OR (lines[n] - 1, ids[n], ttls[n], actions[n], 'hold'::text)
+                              = (lines[n - 1], ids[n - 1], ttls[n - 1], actions[n - 1], actions[n])
+                              AND skus[n] COLLATE "C" > skus[n - 1]) IS NOT TRUE) THEN
+    PERFORM semel.refuse('these are not the orders of a batch');
+  END IF;
 END $$;
 
 -- The library's batching handle. Each array has an element for each line, and an order starts at each line 1. Its
@@ -244,14 +277,7 @@ DECLARE
   last_line integer;
   i integer;
 BEGIN
-  IF (0 < ALL (quantities) AND interval '3660 days' >= ALL (ttls) AND lines[1] = 1) IS NOT TRUE
-     OR cardinality(starts) < cardinality(lines) AND EXISTS (
-       SELECT FROM generate_subscripts(lines, 1) n
-       WHERE (lines[n] = 1 OR (lines[n] - 1, ids[n], ttls[n], actions[n])
-                              = (lines[n - 1], ids[n - 1], ttls[n - 1], actions[n - 1])
-                              AND skus[n] COLLATE "C" > skus[n - 1]) IS NOT TRUE) THEN
-    PERFORM semel.refuse('these are not the orders of a batch');
-  END IF;
+  PERFORM semel.check_batch(actions, ids, lines, skus, quantities, ttls);
   IF ending THEN
     items := items || ARRAY(SELECT sku FROM semel.holds WHERE id = ANY (ids));
   END IF;
@@ -267,17 +293,19 @@ BEGIN
     BEGIN
       FOR demand IN SELECT sku, sum(quantity)::bigint AS units,
                            coalesce(sum(quantity) FILTER (WHERE action = 'hold'), 0)::bigint AS held
-                    FROM unnest(actions, skus, quantities) l(action, sku, quantity) GROUP BY sku LOOP
+                    FROM (SELECT unnest(actions), unnest(skus), unnest(quantities)) l(action, sku, quantity)
+                    GROUP BY sku LOOP
         IF semel.use_units(demand.sku, demand.units - demand.held, demand.held) IS NOT TRUE THEN
           RAISE check_violation;
         END IF;
       END LOOP;
       t := semel.clock();
       INSERT INTO semel.holds SELECT id, line, sku, quantity, t + ttl
-      FROM unnest(actions, ids, lines, skus, quantities, ttls) l(action, id, line, sku, quantity, ttl)
+      FROM (SELECT unnest(actions), unnest(ids), unnest(lines), unnest(skus), unnest(quantities), unnest(ttls))
+           l(action, id, line, sku, quantity, ttl)
       WHERE action = 'hold';
       RETURN QUERY SELECT CASE action WHEN 'hold' THEN 'held' ELSE 'confirmed' END
-                   FROM unnest(actions, lines) l(action, line) WHERE line = 1;
+                   FROM (SELECT unnest(actions), unnest(lines)) l(action, line) WHERE line = 1;
       RETURN;
     EXCEPTION WHEN check_violation OR unique_violation OR numeric_value_out_of_range THEN
     END;

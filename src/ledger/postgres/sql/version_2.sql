@@ -1,0 +1,2 @@
+-- These two take a bound now.
+DROP FUNCTION IF EXISTS semel.free_units(text), semel.reclaim(text);
