@@ -177,11 +177,16 @@ class Sliding {
   std::uint32_t first_live(const State& state, Time now) const {
     const auto expired = [cutoff = now - window_](const Entry& entry) { return entry.at <= cutoff; };
     if (expired({state.last})) return state.log.size();
-    // Mostly none to three have expired, in no pattern that a branch could predict. The last entry is live, which ends
-    // the count before any stale one.
+    // A charge has just dropped what had expired.
+    if (now == state.last && !expired(state.log[0])) return 0;
+    // Mostly a few have expired, in no pattern that a branch could predict. The last entry is live, which ends the
+    // count before any stale one.
+    constexpr std::uint32_t few = 5;
     std::uint32_t count = 0;
-    for (int step = 0; step < 3; ++step) count += expired(state.log[count]) ? 1 : 0;
-    return expired(state.log[count]) ? search(state, count, expired) : count;
+#pragma GCC unroll few
+    for (std::uint32_t i = 0, so_far = 1; i < few; ++i)
+      count += so_far &= static_cast<std::uint32_t>(expired(state.log[i]));
+    return count == few ? search(state, count, expired) : count;
   }
 
   Duration window_;

@@ -39,11 +39,15 @@ std::size_t heap_bytes(const rules::Sliding::State& state) {
 std::size_t heap_bytes(const rules::Concurrent::State& state) { return state.leases.size() * 64; }
 
 void prefetch(const auto& /*state*/) {}
-void prefetch(const rules::Sliding::State& state) {
+// Unless it is inlined first, GCC finds that it has no effect, and drops the call.
+[[gnu::always_inline]] inline void prefetch(const rules::Sliding::State& state) {
   if (state.log.size() == 0) return;
   __builtin_prefetch(&state.log[0]);
   __builtin_prefetch(&state.log[3]);
   __builtin_prefetch(&state.log[state.log.size()], 1);
+  // A busy key's log is too long for the cache, so this fetches the lines that its next decisions will reach.
+  __builtin_prefetch(&state.log[7]);
+  __builtin_prefetch(&state.log[state.log.size() + 4], 1);
 }
 
 /// Keys are not kept, only a hash under a secret: a long key costs no more than a short one, and nobody can choose a
