@@ -48,13 +48,16 @@ export async function sweep() {
   const nginx = await startNginx(
     "0",
     (port) => `
-    upstream api { server 127.0.0.1:${upstream.port}; keepalive 256; keepalive_requests 100000000; }
+    upstream api { server 127.0.0.1:${upstream.port}; keepalive 1024; keepalive_requests 100000000; }
     client_body_buffer_size 1m;
     server { listen 127.0.0.1:${port}; location / { proxy_http_version 1.1; proxy_set_header Connection ""; proxy_pass http://api; } }`,
   );
-  const upload = (/** @type {import("./rig.mjs").Service} */ proxy) => () =>
-    load(proxy, { script: ["post", file] }).perCpuSecond;
-  await compare("Bodies of 1 MB / nginx plain proxying, a CPU second", undefined, upload(usual), upload(nginx));
+  /** @type {Record<string, Load>} */
+  const loads = { "Bodies of 1 MB": { script: ["post", file] }, "1,000 connections": { flags: ["-c1000"] } };
+  for (const [name, options] of Object.entries(loads)) {
+    const [ours, theirs] = [usual, nginx].map((proxy) => () => load(proxy, options).perCpuSecond);
+    await compare(`${name} / nginx plain proxying, a CPU second`, undefined, ours, theirs);
+  }
 
   const started = performance.now();
   const listed = execFileSync(
