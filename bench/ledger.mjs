@@ -96,6 +96,9 @@ export async function full() {
   execFileSync("sqlite3", [file, fillings.sqlite(1e7, 1e6)]);
   execFileSync("sync", [file]);
   await measure("SQLite", [`sqlite:${file}`, "sqlite:semel.db"]);
+  // Otherwise most new keys wait for the disk to give their page of the index.
+  execFileSync("sqlite3", [file, "SELECT count(*) FROM semel_keys WHERE digest > x''"]);
+  await measure("SQLite, its index just read", [`sqlite:${file}`, "sqlite:semel.db"]);
   fs.rmSync(file);
 
   const servers = [await startPostgres(), await startPostgres()];

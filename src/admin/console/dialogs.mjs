@@ -14,7 +14,7 @@ function open(title, ...children) {
   return dialog;
 }
 
-export const closeDialogs = () => document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+const closeDialogs = () => document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
 
 /** @type {(title: string, load: () => Promise<Child[]>) => Promise<void>} */
 export async function showDetail(title, load) {
