@@ -73,7 +73,7 @@ void SharedLimit::await_answers() const {
 }
 
 std::optional<Decision> SharedLimit::await(Demand demand, std::optional<Time> at) const {
-  return await_answer<std::optional<Decision>>([&](auto answer) {
+  return await_answer<std::optional<Decision>>([&](const auto& answer) {
     ask(std::move(demand), at, [answer](const Inquiry& inquiry) {
       answer(inquiry.failed ? std::nullopt : std::optional(inquiry.demands.front().decision));
     });

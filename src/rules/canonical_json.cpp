@@ -68,7 +68,7 @@ class Tape {
   const auto is_significant = [](char c) { return c > '0'; };
   const auto* first = std::ranges::find_if(digits, is_significant);
   if (first == digits.end()) return out.put("#0;"), true;
-  const auto* end = std::find_if(digits.rbegin(), digits.rend(), is_significant).base();
+  const auto* end = std::ranges::find_if(digits.rbegin(), digits.rend(), is_significant).base();
   const auto* point = std::ranges::find(digits, '.');
 
   out.put('#');

@@ -43,7 +43,7 @@ class RedisStore final : public CounterStore, Node::Owner {
       probe->demands.push_back(
           {.limit = {algorithm, Limit::max_quota, std::chrono::seconds{1}}, .key = key, .amount = 1});
     }
-    const bool failed = await_answer<bool>([&](auto answer) {
+    const bool failed = await_answer<bool>([&](const auto& answer) {
       probe->done = [answer](const Inquiry& inquiry) { answer(inquiry.failed); };
       submit(probe);
     });

@@ -179,16 +179,16 @@ class SqliteStock final : public StockRecords {
 std::unique_ptr<StockRecords> make_stock_records(Database& database) { return std::make_unique<SqliteStock>(database); }
 
 std::int64_t reclaim_holds(Database& database, std::int64_t most) {
-  std::map<std::string, std::int64_t> expired;
+  std::map<std::string, std::int64_t> lines_by_item;
   const Time now = database.now();
   for (auto rows = database["SELECT sku FROM semel_holds WHERE counted AND expires_at <= ?1 LIMIT ?2"].query(now, most);
        rows.next();) {
-    ++expired[std::string(rows.bytes(0))];
+    ++lines_by_item[std::string(rows.bytes(0))];
   }
-  if (expired.empty()) return 0;
+  if (lines_by_item.empty()) return 0;
   return database.atomically([&] {
     std::int64_t reclaimed = 0;
-    for (const auto& [sku, lines] : expired) reclaimed += reclaim(database, sku, now, lines);
+    for (const auto& [sku, lines] : lines_by_item) reclaimed += reclaim(database, sku, now, lines);
     return reclaimed;
   });
 }
