@@ -3,55 +3,21 @@ import { createHmac } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 
+import { adminOf, adminSection, startAdmin } from "./support/admin.mjs";
 import { created, startApi } from "./support/api.mjs";
-import { freePort, gate, makeFolder, root, tally, test, times, until } from "./support/basics.mjs";
+import { freePort, makeFolder, readProjectFile, test, times, until } from "./support/basics.mjs";
 import { assertProblem, send } from "./support/client.mjs";
 import { connectTo, sharedPostgres, startPostgres } from "./support/postgres.mjs";
-import { launch, startGateway } from "./support/semel.mjs";
+import { launch, launchIn, startGateway } from "./support/semel.mjs";
 
 const postgres = await sharedPostgres();
-const read = (file) => fs.readFileSync(path.join(root, file), "utf8");
-const description = JSON.parse(read("src/admin/openapi.json"));
-const token = "a-token-for-the-tests";
-const adminSection = `[admin]\nlisten = "127.0.0.1:0"\n`;
+const description = JSON.parse(readProjectFile("src/admin/openapi.json"));
 const hookRoute = `[[route]]\nmatch = "POST /hook"\n[route.webhook]\nprovider = "github"\nsecrets = ["s"]\nname = "h"\n`;
 const calls = Object.entries(description.paths).flatMap(([template, item]) =>
   Object.entries(item)
     .filter(([method]) => method !== "parameters")
     .map(([method, operation]) => ({ template, method: method.toUpperCase(), operation })),
 );
-
-async function adminOf(gateway, secret = token) {
-  const [, url] = await gateway.logged(/admin on (\S+)/);
-  const call = (method, target, given, headers) => {
-    const body = typeof given === "object" ? JSON.stringify(given) : given;
-    return send(url + target, { method, body, headers: { authorization: `Bearer ${secret}`, ...headers } });
-  };
-  const json = async (...values) => {
-    const reply = await call(...values);
-    assert.equal(reply.status, 200, reply.text);
-    return reply.json;
-  };
-  const metrics = async () => (await send(`${url}/metrics`)).text;
-  const shows = (line) => until(async () => (await metrics()).split("\n").includes(line));
-  async function pages(target) {
-    const all = [];
-    for (let cursor = ""; cursor !== null;) {
-      const page = await json("GET", `${target}&cursor=${encodeURIComponent(cursor)}`);
-      all.push(page.items);
-      cursor = page.next;
-    }
-    return all;
-  }
-  return { url, call, json, get: (target) => json("GET", target), metrics, shows, pages };
-}
-
-async function start(t, settings = "", { handler, ...options } = {}) {
-  const api = await startApi(t, handler);
-  const text = `${settings}\n${adminSection}token = "${token}"`;
-  const gateway = await startGateway(t, text, { upstream: api.url, ...options });
-  return { api, gateway, admin: await adminOf(gateway) };
-}
 
 function sendHook(gateway, id) {
   const signature = `sha256=${createHmac("sha256", "s").update("{}").digest("hex")}`;
@@ -86,7 +52,7 @@ test("a generated token is private and reused, and no call works without it", as
 });
 
 test("every call in the OpenAPI description answers, and is in the manual", async (t) => {
-  const { gateway, admin } = await start(t, `${hookRoute}[limit.x]\nrate = "9/h"`);
+  const { gateway, admin } = await startAdmin(t, `${hookRoute}[limit.x]\nrate = "9/h"`);
   assert.deepEqual(await admin.get("/v1/openapi.json"), description);
   for (const [, target] of JSON.stringify(description).matchAll(/"\$ref":"#\/([^"]+)"/g))
     assert.ok(
@@ -107,7 +73,8 @@ test("every call in the OpenAPI description answers, and is in the manual", asyn
   for (const { template, method, operation } of calls) {
     const reply = await admin.call(method, template.replace(/{\w+}/, "x"), bodies[operation.operationId], headers);
     assert.equal(reply.status, 200, `${method} ${template}: ${reply.text}`);
-    if (template.startsWith("/v1/")) assert.ok(read("docs/operating.md").includes(`${method} ${template}\``), template);
+    if (template.startsWith("/v1/"))
+      assert.ok(readProjectFile("docs/operating.md").includes(`${method} ${template}\``), template);
   }
   for (const target of ["/v1/", "/v1/nothing", "/v1/keys/a/b", "/console/nothing"])
     assertProblem(await admin.call("GET", target), 404, "NOT_FOUND");
@@ -119,12 +86,12 @@ for (const store of ["SQLite", "PostgreSQL"]) {
   test(`${store}: keys are paged, shown and settled, and each change is logged`, async (t) => {
     const handler = (request, response) =>
       request.number <= 2 ? request.socket.destroy() : created(request, response);
-    const { gateway, admin } = await start(t, "", { ledger: await makeLedger(), handler });
+    const { gateway, admin } = await startAdmin(t, "", { ledger: await makeLedger(), handler });
     const keys = ["a/b ?", "lost", "k1", "k2", "k3"];
     for (const key of keys) await gateway.keyed(key);
     await admin.shows("semel_keys_unknown 2");
     const pages = await admin.pages("/v1/keys?limit=2");
-    assert.deepEqual([pages.length, pages.flatMap((page) => page.map(({ key }) => key)).sort()], [3, keys.toSorted()]);
+    assert.deepEqual([pages.length, pages.flatMap((page) => page.map(({ key }) => key)).sort()], [3, [...keys].sort()]);
     assertDescribed(pages[0][0], "Key");
     assert.equal((await admin.get("/v1/keys?state=unknown")).items.length, 2);
     assert.equal((await admin.get("/v1/keys/k1")).body, '{"call":3}');
@@ -145,7 +112,7 @@ for (const store of ["SQLite", "PostgreSQL"]) {
   test(`${store}: dead letters are paged, shown, retried and discarded`, async (t) => {
     let status = 410;
     const handler = (_, response) => response.writeHead(status).end();
-    const { gateway, admin } = await start(t, hookRoute, { ledger: await makeLedger(), handler });
+    const { gateway, admin } = await startAdmin(t, hookRoute, { ledger: await makeLedger(), handler });
     for (const id of ["e1", "e2", "e3"]) await sendHook(gateway, id);
     await admin.shows('semel_outbox_dead{destination="webhook:h"} 3');
     const pages = await admin.pages("/v1/outbox?state=dead&since=1h&limit=2");
@@ -166,7 +133,7 @@ for (const store of ["SQLite", "PostgreSQL"]) {
   });
 
   test(`${store}: stock is set, paged and audited, and bad input changes nothing`, async (t) => {
-    const { gateway, admin } = await start(t, "", { ledger: await makeLedger() });
+    const { gateway, admin } = await startAdmin(t, "", { ledger: await makeLedger() });
     const skus = ["a", "b/c", "thé"];
     for (const [quantity, sku] of skus.entries())
       assert.deepEqual(await admin.json("PUT", `/v1/stock/${encodeURIComponent(sku)}`, { quantity }), {
@@ -185,7 +152,11 @@ for (const store of ["SQLite", "PostgreSQL"]) {
         "/v1/keys/k/resolve",
         body,
       ]),
-      ...[{}, { id: "none" }, { state: "delivered" }].map((body) => ["POST", "/v1/outbox/discard", body]),
+      ...[{}, { id: "none" }, { id: "", state: "dead" }, { state: "delivered" }].map((body) => [
+        "POST",
+        "/v1/outbox/discard",
+        body,
+      ]),
       ["POST", "/v1/keys/k/release", { force: "yes" }],
     ];
     for (const values of wrong) {
@@ -201,25 +172,8 @@ for (const store of ["SQLite", "PostgreSQL"]) {
   });
 }
 
-test("POST /v1/limits charges one limit for each key", async (t) => {
-  const { admin } = await start(
-    t,
-    '[limit.jobs]\nrate = "3/h"\noverrides = { big = "9/h" }\n[limit.slots]\nconcurrent = 1',
-  );
-  const charge = (key, cost) => admin.json("POST", "/v1/limits", { limit: "jobs", key, cost });
-  assert.deepEqual(tally((await times(5, () => charge("a"))).map(({ allowed }) => allowed)), { true: 3, false: 2 });
-  assert.ok((await charge("a")).retry_after > 3000);
-  assert.deepEqual([(await charge("b", 2)).remaining, (await charge("big", 2)).remaining], [1, 7]);
-  assert.equal((await charge("c", 4)).retry_after, null);
-  for (const body of [{}, { limit: "none" }, { limit: "slots" }, { limit: "jobs", cost: -1 }])
-    assertProblem(await admin.call("POST", "/v1/limits", body), 400, "ARGUMENT_INVALID");
-  assertProblem(await admin.call("POST", "/v1/limits", { limit: "jobs" }), 400, "ARGUMENT_INVALID");
-  assertProblem(await admin.call("POST", "/v1/outbox/discard", { id: "", state: "dead" }), 400, "ARGUMENT_INVALID");
-  assertProblem(await admin.call("GET", "/v1/limits"), 400, "ARGUMENT_INVALID");
-});
-
 test("/readyz fails during drain_delay, while requests still pass", async (t) => {
-  const { gateway, admin } = await start(t, 'drain_delay = "5min"');
+  const { gateway, admin } = await startAdmin(t, 'drain_delay = "5min"');
   assert.equal((await send(`${admin.url}/readyz`)).status, 200);
   gateway.run.child.kill("SIGTERM");
   await until(async () => (await send(`${admin.url}/readyz`)).status === 503);
@@ -228,7 +182,7 @@ test("/readyz fails during drain_delay, while requests still pass", async (t) =>
 
 test("with the database down, /readyz passes, and the metrics and the API tell", async (t) => {
   const server = await startPostgres(t);
-  const { admin } = await start(t, "", { ledger: await server.makeLedger() });
+  const { admin } = await startAdmin(t, "", { ledger: await server.makeLedger() });
   await admin.shows("semel_ledger_up 1");
   await server.stop();
   await admin.shows("semel_ledger_up 0");
@@ -245,7 +199,9 @@ test("attempts and duplicates are counted apart", async (t) => {
     response.writeHead(number <= 2 ? 500 : 200, number === 3 ? { "idempotent-replayed": "true" } : {}).end(),
   );
   const ledger = await postgres.makeLedger();
-  const { admin } = await start(t, `[destination.d]\nurl = "${recipient.url}"\nretry = ["10ms", "10ms"]`, { ledger });
+  const { admin } = await startAdmin(t, `[destination.d]\nurl = "${recipient.url}"\nretry = ["10ms", "10ms"]`, {
+    ledger,
+  });
   const sql = await connectTo(t, ledger);
   await sql.query("SELECT semel.outbox_put(name, '{}'::text) FROM unnest(ARRAY['d', 'd', 'x', 'y']) name");
   await admin.shows('semel_outbox_attempts_total{destination="d",result="delivered"} 2');
@@ -256,7 +212,7 @@ test("attempts and duplicates are counted apart", async (t) => {
 });
 
 test("Prometheus scrapes it and loads the rules, and the manual names exactly its metrics", async (t) => {
-  const { gateway, admin } = await start(
+  const { gateway, admin } = await startAdmin(
     t,
     `limits = ["all"]\n${hookRoute}[limit.all]\nrate = "2/h"\n[budget.b]\nprovider = "openai"\nrequests = "500/min"
 [[route]]\nmatch = "/llm/{rest...}"\nbudgets = ["b"]`,
@@ -269,7 +225,7 @@ test("Prometheus scrapes it and loads the rules, and the manual names exactly it
   const lint = launch(["promtool", "check", "metrics"]);
   lint.child.stdin.end(text);
   assert.equal((await lint.ended).code, 0, lint.stdout + lint.stderr);
-  const [rules, manual] = [read("packaging/alerts.yml"), read("docs/operating.md")];
+  const [rules, manual] = [readProjectFile("packaging/alerts.yml"), readProjectFile("docs/operating.md")];
   const served = [...text.matchAll(/^# TYPE (\w+)/gm)].map(([, name]) => name);
   assert.deepEqual(new Set(manual.match(/semel_\w+/g)), new Set(served));
   for (const name of rules.match(/semel_\w+/g)) assert.ok(served.includes(name), name);
@@ -281,8 +237,7 @@ test("Prometheus scrapes it and loads the rules, and the manual names exactly it
   const check = await launch(["promtool", "check", "rules", "alerts.yml"], { cwd }).ended;
   assert.equal(check.code, 0, check.stdout + check.stderr);
   const flags = ["--config.file=p.yml", "--storage.tsdb.path=data", `--web.listen-address=${address}`];
-  const run = launch(["prometheus", ...flags], { cwd });
-  t.defer(() => run.child.kill("SIGKILL") && run.ended);
+  const run = launchIn(t, ["prometheus", ...flags], { cwd });
   const ask = async (target) => (await send(`http://${address}/api/v1/${target}`).catch(() => ({}))).json?.data;
   const query = encodeURIComponent('semel_limit_decisions_total{limit="all",decision="refused"}');
   const sample = await until(async () => {
@@ -291,67 +246,4 @@ test("Prometheus scrapes it and loads the rules, and the manual names exactly it
   }, 90_000);
   assert.equal(sample.value[1], "3");
   assert.equal((await ask("rules")).groups[0].rules.length, rules.match(/- alert:/g).length);
-});
-
-test("forward-auth charges a rate, and skips a concurrent limit whose slots are all taken", async (t) => {
-  const limits = 'limits = ["slots", "hourly"]\nlimit.slots = { concurrent = 1, by = [] }\nlimit.hourly.rate = "1/h"';
-  const go = gate();
-  const { api, gateway, admin } = await start(t, limits, { handler: (...call) => go.then(() => created(...call)) });
-  const held = gateway.send("/");
-  await until(() => api.calls.length === 1);
-  const headers = { "x-forwarded-method": "GET", "x-forwarded-uri": "/", "x-forwarded-for": "192.0.2.1" };
-  const ask = () => admin.call("GET", `/v1/limits?token=${token}`, undefined, headers);
-  const [first, second] = [await ask(), await ask()];
-  go.open();
-  assert.deepEqual([(await held).status, first.status], [201, 200], first.text);
-  assert.match(first.headers.ratelimit, /^"hourly";r=0;t=\d+$/);
-  assert.deepEqual(second.json["violated-policies"], ["hourly"]);
-});
-
-test("nginx enforces a limit with the manual's settings", async (t) => {
-  const block = (language) => new RegExp(`\`\`\`${language}\n([^]*?)\`\`\``).exec(read("docs/forward-auth.md"))[1];
-  const api = await startApi(t, ({ url }, response) => response.writeHead(url === "/private" ? 403 : 200).end());
-  const gateway = await startGateway(t, block("toml").replace("[admin]\n", adminSection), {
-    env: { LIMITS_TOKEN: token },
-  });
-  const [admin, folder, port] = [await adminOf(gateway), makeFolder(t), await freePort()];
-  const locations = block("nginx")
-    .replace("http://127.0.0.1:3000;", `${api.url};`)
-    .replace("http://127.0.0.1:8081/", `${admin.url}/`)
-    .replace("LIMITS_TOKEN", token);
-  const folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${kind};`);
-  fs.writeFileSync(
-    path.join(folder, "nginx.conf"),
-    `daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
-http { access_log off; ${folders.join(" ")} server { listen 127.0.0.1:${port}; ${locations} } }`,
-  );
-  const run = launch(["/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]);
-  t.defer(() => run.child.kill("SIGKILL") && run.ended);
-  const url = `http://127.0.0.1:${port}`;
-  const first = await until(() => {
-    assert.equal(run.code, undefined, run.stderr);
-    return send(`${url}/private`).catch(() => false);
-  });
-  assert.equal(first.status, 403, run.stderr);
-  assert.match(first.headers.ratelimit, /"everyone";r=99/);
-
-  const logIn = (headers, localAddress) =>
-    send(`${url}/login?a=1`, { method: "POST", body: "pw", headers, localAddress });
-  const replies = await times(6, (index) =>
-    logIn({ authorization: "Bearer mine", "x-forwarded-for": `192.0.2.${index}` }),
-  );
-  assert.deepEqual(tally(replies.map(({ status }) => status)), { 200: 3, 429: 3 });
-  assert.ok(replies.find(({ status }) => status === 429).headers["retry-after"] > 3000);
-  assert.deepEqual(
-    [api.calls.length, String(api.calls[1].body), api.calls[1].headers.authorization],
-    [4, "pw", "Bearer mine"],
-  );
-  assert.equal((await logIn({}, "127.0.0.2")).status, 200);
-  const headers = { "x-forwarded-method": "POST", "x-forwarded-uri": "/login", "x-forwarded-for": "127.0.0.1" };
-  assertProblem(await send(`${admin.url}/v1/limits?token=${token}`, { headers }), 429, "RATE_LIMITED");
-  assertProblem(
-    await send(`${admin.url}/v1/keys`, { headers: { authorization: `Bearer ${token}` } }),
-    401,
-    "TOKEN_INVALID",
-  );
 });

@@ -4,14 +4,14 @@ import { chromium } from "playwright-core";
 import { Webhook } from "standardwebhooks";
 
 import { created, startApi } from "./support/api.mjs";
-import { test, times, until } from "./support/basics.mjs";
+import { test, times, until, webhookSecret } from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
 import { startPostgres } from "./support/postgres.mjs";
 import { startRedis } from "./support/redis.mjs";
 import { startPair } from "./support/semel.mjs";
 
 const token = "a-token-for-the-console-test";
-const secret = `whsec_${Buffer.alloc(24, "a").toString("base64")}`;
+const secret = webhookSecret("a");
 const markup = "<img/src=x/onerror=alert(1)><b>&amp;</b>";
 const settings = `
 [admin]
@@ -35,7 +35,7 @@ async function start(t, { more = "", ledger } = {}) {
     else request.socket.destroy();
   };
   const { api, gateway } = await startPair(t, more + settings, answer, { ledger });
-  const [, url] = await gateway.logged(/admin on (\S+)/);
+  const url = await gateway.adminUrl();
   const page = await browser.newPage();
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.message));

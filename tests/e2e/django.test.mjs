@@ -5,7 +5,7 @@ import path from "node:path";
 import { freePort, root, tally, test, times, until } from "./support/basics.mjs";
 import { send } from "./support/client.mjs";
 import { connectTo, sharedPostgres } from "./support/postgres.mjs";
-import { launch, startGateway } from "./support/semel.mjs";
+import { launchIn, startGateway } from "./support/semel.mjs";
 
 const server = await sharedPostgres();
 const folder = path.join(root, "examples", "django");
@@ -16,11 +16,10 @@ async function startShop(t) {
   const port = await freePort();
   const shopUrl = `http://127.0.0.1:${port}`;
   const env = { PGHOST: db.host, PGPORT: db.port, PGUSER: db.user, PGDATABASE: db.database };
-  const python = (...values) => launch(["/usr/bin/python3", "-B", "shop.py", ...values], { cwd: folder, env });
+  const python = (...values) => launchIn(t, ["/usr/bin/python3", "-B", "shop.py", ...values], { cwd: folder, env });
   const setup = await python("setup").ended;
   assert.equal(setup.code, 0, setup.stderr);
   const shop = python("runserver", "--noreload", `127.0.0.1:${port}`);
-  t.defer(() => shop.child.kill("SIGKILL") && shop.ended);
   await until(() => {
     assert.equal(shop.code, undefined, shop.stderr);
     return send(`${shopUrl}/orders/1`).catch(() => false);

@@ -5,20 +5,19 @@ import fs from "node:fs";
 import path from "node:path";
 
 import { startApi } from "./support/api.mjs";
-import { makeFolder, root, test, until } from "./support/basics.mjs";
+import { makeFolder, readProjectFile, root, test, until, webhookSecret } from "./support/basics.mjs";
 import { connectTo, sharedPostgres } from "./support/postgres.mjs";
 import { startRedis } from "./support/redis.mjs";
-import { launch, program, semel, startGateway } from "./support/semel.mjs";
+import { launch, launchIn, program, semel, startGateway } from "./support/semel.mjs";
 
 const postgres = await sharedPostgres();
 const guides = fs.readdirSync(path.join(root, "docs")).filter((name) => name.endsWith(".md"));
 const pages = ["README.md", "CHANGELOG.md", ...guides.map((name) => `docs/${name}`)];
-const read = (page) => fs.readFileSync(path.resolve(root, page), "utf8");
 const fenced = /^```(\w*)\n([^]*?)^```/gm;
 
 function blocks(language) {
   const found = pages.flatMap((page) =>
-    [...read(page).matchAll(fenced)]
+    [...readProjectFile(page).matchAll(fenced)]
       .filter((match) => match[1] === language)
       .map((match) => ({ page, text: match[2] })),
   );
@@ -28,7 +27,7 @@ function blocks(language) {
 
 test("every settings file passes semel check", async (t) => {
   const [ledger, redis, api] = [await postgres.makeLedger(), await startRedis(t), await startApi(t)];
-  const secret = `whsec_${Buffer.alloc(24, "a").toString("base64")}`;
+  const secret = webhookSecret("a");
   for (const { page, text } of blocks("toml")) {
     const config = path.join(makeFolder(t), "semel.toml");
     const local = text
@@ -95,8 +94,7 @@ test("every semel command runs", async (t) => {
       .replace(/ #.*|--(listen|ledger|config) \S+/g, "")
       .replace(/--upstream \S+/, `--upstream ${api.url}`);
     const more = serves ? "--listen 127.0.0.1:0" : '--config "$1"';
-    const run = launch(["sh", "-c", `exec "$0" ${local} ${more}`, program, gateway.config], { cwd });
-    t.defer(() => run.child.kill("SIGKILL") && run.ended);
+    const run = launchIn(t, ["sh", "-c", `exec "$0" ${local} ${more}`, program, gateway.config], { cwd });
     if (serves) {
       await until(() => run.code !== undefined || run.stderr.includes("listening on"));
       run.child.kill("SIGTERM");
@@ -110,8 +108,7 @@ test("every curl line gets a success", async (t) => {
   const settings = `limit.logins.rate = "3/h"
     admin = { listen = "127.0.0.1:0", limits_token = "${env.LIMITS_TOKEN}" }`;
   const gateway = await startGateway(t, settings, { upstream: (await startApi(t)).url });
-  const [, admin] = await gateway.logged(/admin on (\S+)/);
-  const origins = { "http://127.0.0.1:8080": gateway.url, "http://127.0.0.1:8081": admin };
+  const origins = { "http://127.0.0.1:8080": gateway.url, "http://127.0.0.1:8081": await gateway.adminUrl() };
   const lines = blocks("sh").flatMap(({ text }) => text.replaceAll("\\\n", " ").match(/^curl .*/gm) ?? []);
   assert.ok(lines.length >= 3);
   for (const line of lines) {
@@ -124,7 +121,7 @@ test("every curl line gets a success", async (t) => {
 });
 
 test("every relative link and anchor resolves", () => {
-  const prose = (page) => read(page).replace(fenced, "");
+  const prose = (page) => readProjectFile(page).replace(fenced, "");
   const anchorOf = (heading) =>
     heading
       .toLowerCase()

@@ -2,12 +2,13 @@ import assert from "node:assert/strict";
 import path from "node:path";
 
 import { build, makeFolder, root, test, until } from "./support/basics.mjs";
-import { launch, program } from "./support/semel.mjs";
+import { launch, launchIn, program } from "./support/semel.mjs";
 
 test("the shop's curl lines show a replay, a 422, a 429 and a payment that the customer hears of", async (t) => {
   const flags = ["--listen", "127.0.0.1:0", "--ledger", `sqlite:${makeFolder(t)}/shop.db`];
-  const demo = launch(["node", path.join(root, "examples/shop/demo.mjs"), program, ...flags]);
-  t.defer(() => demo.child.kill() && demo.ended);
+  const demo = launchIn(t, ["node", path.join(root, "examples/shop/demo.mjs"), program, ...flags], {
+    stopWith: "SIGTERM",
+  });
   await until(() => demo.stdout.includes("Ctrl-C"));
   const lines = demo.stdout.match(/^ {2}curl .*/gm);
   const { stdout } = await launch(["bash", "-ec", [...lines, lines.at(-1)].join("\n")]).ended;

@@ -14,7 +14,7 @@ test("every ledger conforms", async (t) => {
   const env = { SEMEL_POSTGRES: await server.makeDatabase(), SEMEL_PGBOUNCER: pooled(await server.makeDatabase()) };
   const { code, stdout, stderr } = await launch([path.join(build, "ledger_tests"), "--gtest_brief=1"], { env }).ended;
   assert.equal(code, 0, stdout + stderr);
-  assert.match(stdout, /PASSED/);
+  assert.match(stdout, /PASSED +\] [1-9]/);
 }, 300_000);
 
 test("the lesson plan example runs on both ledgers", async (t) => {

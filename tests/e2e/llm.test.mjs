@@ -243,7 +243,7 @@ test("a token quota charges a plain reply with no usage its prompt, and its cap 
   const { gateway } = await startPair(t, settings, (_, response) =>
     response.setHeader("content-type", "application/json").end(reply),
   );
-  const [, admin] = await gateway.logged(/admin on (\S+)/);
+  const admin = await gateway.adminUrl();
   const peek = posting({ limit: "all", cost: 0 }, { authorization: `Bearer ${token}` });
   const left = async () => (await send(`${admin}/v1/limits`, peek)).json.remaining;
   const prompt = "x".repeat(4000);

@@ -6,15 +6,13 @@ import path from "node:path";
 import { created, listen, makeCertificate, startApi } from "./support/api.mjs";
 import { gate, makeFolder, sanitized, test, times, until } from "./support/basics.mjs";
 import { assertProblem, connect, exchange, send } from "./support/client.mjs";
-import { launch, program, startGateway, startPair } from "./support/semel.mjs";
+import { launchIn, program, startGateway, startPair } from "./support/semel.mjs";
 
 test("two flags are enough to serve", async (t) => {
   const api = await startApi(t);
   const cwd = makeFolder(t);
-  const run = launch([program, "serve", "--upstream", api.url, "--limit", "1 / Minute", "--listen", "127.0.0.1:0"], {
-    cwd,
-  });
-  t.defer(() => run.child.kill() && run.ended);
+  const flags = ["--upstream", api.url, "--limit", "1 / Minute", "--listen", "127.0.0.1:0"];
+  const run = launchIn(t, [program, "serve", ...flags], { cwd });
   const [url] = await until(() => /http:\S+/.exec(run.stderr));
   assert.deepEqual([(await send(`${url}/`)).status, (await send(`${url}/`)).status], [201, 429]);
   assert.equal(fs.statSync(path.join(cwd, "semel.db")).mode & 0o777, 0o600);

@@ -5,12 +5,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Webhook } from "standardwebhooks";
 
 import { listen, startApi } from "./support/api.mjs";
-import { sanitized, seeded, test, times, until } from "./support/basics.mjs";
+import { sanitized, seeded, test, times, until, webhookSecret } from "./support/basics.mjs";
 import { connectTo, sharedPostgres } from "./support/postgres.mjs";
 import { startGateway } from "./support/semel.mjs";
 
 const postgres = await sharedPostgres();
-const secrets = ["a", "b"].map((fill) => `whsec_${Buffer.alloc(24, fill).toString("base64")}`);
+const secrets = ["a", "b"].map(webhookSecret);
 const destination = (url, more = "", name = "billing") =>
   `[destination.${name}]\nurl = "${url}/in?a=1"\nsecrets = ${JSON.stringify(secrets)}\n${more}\n`;
 const idOf = ({ headers }) => headers["webhook-id"];

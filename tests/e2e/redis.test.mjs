@@ -4,7 +4,7 @@ import http from "node:http";
 import path from "node:path";
 
 import { created, makeCertificate, startApi } from "./support/api.mjs";
-import { build, freePort, gate, makeFolder, tally, test, times, until } from "./support/basics.mjs";
+import { build, freePort, gate, makeFolder, readProjectFile, tally, test, times, until } from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
 import { startCluster, startRedis, startSentinel } from "./support/redis.mjs";
 import { launch, semel, startGateway, startPair } from "./support/semel.mjs";
@@ -27,6 +27,7 @@ for (const [name, start] of Object.entries({ "one server": startRedis, "a cluste
     const flags = ["--gtest_brief=1", "--gtest_filter=*Limiter*:Admissions*:Budgets*:Shared*"];
     const { code, stdout, stderr } = await launch([path.join(build, "unit_tests"), ...flags], { env }).ended;
     assert.equal(code, 0, stdout + stderr);
+    assert.match(stdout, /PASSED +\] [1-9]/);
   }, 300_000);
 
   test(`on ${name}, three gateways admit exactly the limit, and every key expires`, async (t) => {
@@ -190,12 +191,12 @@ test("a resharding under load loses no decision", async (t) => {
   assert.equal(remaining(await gateway.send("/")), 100_000 - sent - 1);
 });
 
-test("passwords, ACL users and TLS work, and a wrong one stops start-up with the secret hidden", async (t) => {
+test("passwords, the manual's ACL user and TLS work, and a wrong one stops start-up with the secret hidden", async (t) => {
   const [{ certificate, key }, tls] = [makeCertificate(makeFolder(t), "localhost"), await freePort()];
-  const commands = "+eval +evalsha +time +get +set +del +getrange +setrange +pexpire +@sortedset +select";
+  const [rights] = /^~semel:.*/m.exec(readProjectFile("docs/redis.md"));
   const redis = await startRedis(
     t,
-    `requirepass s3cret\nuser limits on >p@ss/word ~semel:* ${commands}\nuser reader on >s3cret ~* +@read\ntls-port ${tls}
+    `requirepass s3cret\nuser limits on >p@ss/word ${rights}\nuser reader on >s3cret ~* +@read\ntls-port ${tls}
      tls-cert-file ${certificate}\ntls-key-file ${key}\ntls-auth-clients no`,
     { password: "s3cret" },
   );

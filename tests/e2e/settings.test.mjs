@@ -31,6 +31,13 @@ test("check passes good settings, creates nothing, and warns of a limit that not
   assert.match(stderr, /limits nothing/);
 });
 
+test("check tries the access log's folder, and creates no log", async (t) => {
+  const folder = makeFolder(t);
+  const checkLog = async (name) => (await check(t, `${upstream}access_log = "${folder}/${name}"`)).code;
+  assert.deepEqual([await checkLog("access.log"), await checkLog("missing/access.log")], [0, 1]);
+  assert.deepEqual(fs.readdirSync(folder), []);
+});
+
 test("a wrong setting is named with its file and line", async (t) => {
   for (const [text, message] of [
     ['upstrem_timeout = "1s"', /did you mean "?upstream_timeout/],

@@ -64,16 +64,3 @@ test("a mistyped path does not look like an empty ledger", async (t) => {
   const { code, stderr } = await semel(["keys", "list", "--ledger", makeLedger(t)]);
   assert.deepEqual([code, /check the path/.test(stderr)], [1, true]);
 });
-
-test("check creates no file", async (t) => {
-  const folder = makeFolder(t);
-  const config = path.join(folder, "semel.toml");
-  for (const [log, expected] of [
-    ["access.log", 0],
-    ["missing/access.log", 1],
-  ]) {
-    fs.writeFileSync(config, `upstream = "http://127.0.0.1:1"\naccess_log = "${log}"`);
-    assert.equal((await semel(["check", "--config", config])).code, expected);
-  }
-  assert.deepEqual(fs.readdirSync(folder), ["semel.toml"]);
-});

@@ -4,14 +4,14 @@ import * as octokit from "@octokit/webhooks-methods";
 import { Webhook } from "standardwebhooks";
 import Stripe from "stripe";
 
-import { makeFolder, tally, test, times, until } from "./support/basics.mjs";
+import { makeFolder, tally, test, times, until, webhookSecret } from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
 import { connectTo, sharedPostgres, startPostgres } from "./support/postgres.mjs";
 import { startGateway, startPair } from "./support/semel.mjs";
 
 const postgres = await sharedPostgres();
 const ledgers = { SQLite: (t) => `sqlite:${makeFolder(t)}/ledger.db`, PostgreSQL: () => postgres.makeLedger() };
-const [current, former, wrong] = ["a", "b", "c"].map((fill) => `whsec_${Buffer.alloc(24, fill).toString("base64")}`);
+const [current, former, wrong] = ["a", "b", "c"].map(webhookSecret);
 const now = () => Math.floor(Date.now() / 1000);
 const mac = (secret, text, encoding, hash = "sha256") => createHmac(hash, secret).update(text).digest(encoding);
 

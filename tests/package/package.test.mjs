@@ -10,7 +10,7 @@ import { makeFolder, root, test, until } from "../e2e/support/basics.mjs";
 import { send } from "../e2e/support/client.mjs";
 import { startPostgres } from "../e2e/support/postgres.mjs";
 import { startRedis } from "../e2e/support/redis.mjs";
-import { launch } from "../e2e/support/semel.mjs";
+import { launch, launchIn } from "../e2e/support/semel.mjs";
 
 async function output(command, options) {
   const { code, stdout, stderr } = await launch(command, options).ended;
@@ -37,8 +37,7 @@ async function install(scope, name) {
 }
 
 function start(scope, command, options) {
-  const run = launch(command, options);
-  scope.defer(() => run.child.kill() && run.ended);
+  const run = launchIn(scope, command, { stopWith: "SIGTERM", ...options });
   run.printed = (pattern) =>
     until(() => {
       assert.equal(run.code, undefined, run.stderr);

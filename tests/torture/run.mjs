@@ -10,7 +10,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 
-import { seeded, until } from "../e2e/support/basics.mjs";
+import { makeScope, seeded, until } from "../e2e/support/basics.mjs";
 import { program } from "../e2e/support/semel.mjs";
 import { Clients } from "./clients.mjs";
 import { injectFaults } from "./faults.mjs";
@@ -78,15 +78,14 @@ async function torture(scope, start, { folder, seed, seconds }) {
 async function passes(title, start, options) {
   console.log(`\n== ${title}`);
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "semel-torture-"));
-  const steps = [];
   let passed = true;
   const fail = (error) => {
     passed = false;
     console.error(error === interruption.signal.reason ? "Interrupted" : error);
   };
-  const scope = { defer: (step) => steps.push(step) };
+  const scope = makeScope();
   await torture(scope, start, { ...options, folder }).then((clean) => (passed = clean), fail);
-  while (steps.length > 0) await Promise.resolve().then(steps.pop()).catch(fail);
+  await scope.end().catch(fail);
   if (passed || interruption.signal.aborted) fs.rmSync(folder, { recursive: true });
   else console.log(`The history and the logs are in ${folder}`);
   return passed;

@@ -11,21 +11,40 @@ export const root = fileURLToPath(new URL("../../..", import.meta.url));
 export const build = process.env.SEMEL_BUILD ?? path.join(root, "build", "release");
 export const sanitized = path.basename(build) !== "release";
 
-/** The body gets a scope, whose `defer`red steps all run when it ends, the last one first. */
+export const readProjectFile = (file) => fs.readFileSync(path.resolve(root, file), "utf8");
+
+/** `end` runs all the `defer`red steps, the last one first, and then throws the first failure. */
+export function makeScope() {
+  const steps = [];
+  return {
+    defer: (step) => steps.push(step),
+    async end() {
+      const failures = [];
+      while (steps.length > 0) {
+        try {
+          await steps.pop()();
+        } catch (error) {
+          failures.push(error);
+        }
+      }
+      if (failures.length > 0) throw failures[0];
+    },
+  };
+}
+
+/** The body gets a scope, which ends with the test, also after a time-out. */
 export function test(name, body, timeout = 120_000) {
   return nodeTest(name, { timeout }, async (t) => {
-    const steps = [];
-    const failures = [];
-    const end = async () => {
-      while (steps.length > 0) await Promise.resolve().then(steps.pop()).catch(Array.prototype.push.bind(failures));
-    };
-    t.after(end);
+    const scope = makeScope();
+    t.after(scope.end);
     try {
-      await body({ defer: (step) => steps.push(step) });
-    } finally {
-      await end();
+      await body(scope);
+    } catch (error) {
+      // The body's failure is the cause, so it must not be hidden by one of the clean-up.
+      await scope.end().catch(() => {});
+      throw error;
     }
-    if (failures.length > 0) throw failures[0];
+    await scope.end();
   });
 }
 
@@ -57,6 +76,9 @@ export function tally(values) {
   for (const value of values) counts[value] = (counts[value] ?? 0) + 1;
   return counts;
 }
+
+/** A secret in the form that Standard Webhooks has. */
+export const webhookSecret = (fill) => `whsec_${Buffer.alloc(24, fill).toString("base64")}`;
 
 /** Numbers from 0 up to 1, the same for the same seed. */
 export function seeded(seed) {

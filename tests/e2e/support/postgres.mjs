@@ -7,8 +7,8 @@ import path from "node:path";
 import { after } from "node:test";
 import pg from "pg";
 
-import { freePort, makeFolder, until } from "./basics.mjs";
-import { launch, semel } from "./semel.mjs";
+import { freePort, makeFolder, makeScope, until } from "./basics.mjs";
+import { launch, launchIn, semel } from "./semel.mjs";
 
 const programs = process.env.POSTGRES_BIN ?? "/usr/lib/postgresql/15/bin";
 
@@ -102,11 +102,9 @@ export async function startPostgres(scope, settings = []) {
 
 /** One server for all the tests of a file. */
 export async function sharedPostgres() {
-  const steps = [];
-  after(async () => {
-    while (steps.length > 0) await steps.pop()();
-  });
-  return startPostgres({ defer: (step) => steps.push(step) });
+  const scope = makeScope();
+  after(scope.end);
+  return startPostgres(scope);
 }
 
 /** In transaction mode. Gives a function that turns a database's URL into the URL through PgBouncer. */
@@ -119,8 +117,7 @@ export async function startPgBouncer(scope, server, poolSize = 4) {
 unix_socket_dir =\nauth_type = trust\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1
 default_pool_size = ${poolSize}\nmax_client_conn = 500\nlog_stats = 0\n`,
   );
-  const run = launch(["/usr/sbin/pgbouncer", "pgbouncer.ini"], { ...owner(), cwd: folder });
-  scope.defer(() => run.child.kill("SIGKILL") && run.ended);
+  const run = launchIn(scope, ["/usr/sbin/pgbouncer", "pgbouncer.ini"], { ...owner(), cwd: folder });
   await answering(server.url("postgres", "postgres", port), run);
   return (url) => url.replace(`:${server.port}/`, `:${port}/`);
 }

@@ -23,12 +23,19 @@ export function launch([command, ...values], { env, ...options } = {}) {
   return run;
 }
 
+/** The same, for a program that runs until the scope ends and sends it `stopWith`. */
+export function launchIn(scope, command, { stopWith = "SIGKILL", ...options } = {}) {
+  const run = launch(command, options);
+  scope.defer(() => run.child.kill(stopWith) && run.ended);
+  return run;
+}
+
 export const semel = (values, options) => launch([program, ...values], options).ended;
 
 class Gateway {
   constructor(scope, options) {
     this.options = options;
-    this.folder = options.folder ?? makeFolder(scope);
+    this.folder = makeFolder(scope);
     this.config = path.join(this.folder, "semel.toml");
     scope.defer(() => this.stop());
   }
@@ -57,6 +64,10 @@ class Gateway {
       assert.ok(found || this.run.code === undefined, `semel ended with ${this.run.code}:\n${this.run.stderr}`);
       return found;
     });
+  }
+
+  async adminUrl() {
+    return (await this.logged(/admin on (\S+)/))[1];
   }
 
   /** Gives the line that tells how it went. */
