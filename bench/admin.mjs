@@ -2,10 +2,9 @@ import { execFileSync } from "node:child_process";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { fillings } from "./ledger.mjs";
 import { startPostgres } from "./postgres-server.mjs";
 import { build, compare, freePort, load, median, report, scratch, startSemel, startUpstream } from "./rig.mjs";
-import { messages, postgres, sqlite } from "./rows.mjs";
+import { finishedKeys, messages, postgres, sqlite } from "./rows.mjs";
 
 const rows = 1e6;
 const token = "a-token-for-the-benchmark";
@@ -67,9 +66,9 @@ export async function admin() {
   execFileSync(path.join(build, "semel"), ["migrate", "--ledger", `sqlite:${file}`]);
   execFileSync("sqlite3", [
     file,
-    fillings.sqlite(rows, 0) + messages("semel_", "0", sqlite.numbers(rows)) + "ANALYZE;",
+    finishedKeys.sqlite(rows, 0) + messages("semel_", "0", sqlite.numbers(rows)) + "ANALYZE;",
   ]);
-  server.sql(fillings.postgres(rows, 0) + messages("semel.", "now()", postgres.numbers(rows)) + "VACUUM ANALYZE;");
+  server.sql(finishedKeys.postgres(rows, 0) + messages("semel.", "now()", postgres.numbers(rows)) + "VACUUM ANALYZE;");
   for (const ledger of [`sqlite:${file}`, server.url]) {
     const semel = await startAdmin(upstream, `ledger = "${ledger}"`);
     /** @type {[number, string][]} */

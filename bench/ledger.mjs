@@ -4,6 +4,7 @@ import path from "node:path";
 
 import { startPostgres } from "./postgres-server.mjs";
 import { build, compare, load, scratch, startSemel, startUpstream } from "./rig.mjs";
+import { finishedKeys } from "./rows.mjs";
 
 /** @typedef {import("./postgres-server.mjs").Postgres} Postgres */
 
@@ -58,21 +59,6 @@ export async function postgres() {
   await server.stop();
 }
 
-/** The SQL that stores that many finished keys. */
-export const fillings = {
-  /** @type {(rows: number, expired: number) => string} */
-  sqlite: (rows, expired) => `PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000;
-    INSERT INTO semel_keys SELECT NULL, randomblob(16), value, 1, 0, iif(value <= ${expired}, value, 4e15), 0, 0,
-      randomblob(33), '', '', '', hex(randomblob(18)), 'POST /orders', 200, zeroblob(80), zeroblob(35)
-    FROM generate_series(1, ${rows}); PRAGMA journal_mode = WAL;`,
-  /** @type {(rows: number, expired: number) => string} */
-  postgres: (rows, expired) => `SET maintenance_work_mem = '1GB'; ALTER TABLE semel.keys DROP CONSTRAINT keys_pkey;
-    INSERT INTO semel.keys SELECT md5(n::text)::uuid, n, now(), now() + (n - ${expired}) / abs(n - ${expired} - 0.5) * interval '1 day',
-      now(), '1 day', 1, 200, false, repeat('f', 33)::bytea, '', '', '', repeat('k', 36)::bytea, 'POST /orders',
-      repeat('h', 80)::bytea, repeat('b', 35)::bytea FROM generate_series(1, ${rows}) n;
-    ALTER TABLE semel.keys ADD PRIMARY KEY (digest) WITH (fillfactor = 70); ANALYZE; CHECKPOINT;`,
-};
-
 /** The keyed rate with 10 million stored keys, a tenth of them for the reaper, against an empty ledger. */
 export async function full() {
   const upstream = await startUpstream("0,1");
@@ -93,7 +79,7 @@ export async function full() {
 
   const file = path.join(scratch, "full.db");
   execFileSync(path.join(build, "semel"), ["migrate", "--ledger", `sqlite:${file}`]);
-  execFileSync("sqlite3", [file, fillings.sqlite(1e7, 1e6)]);
+  execFileSync("sqlite3", [file, finishedKeys.sqlite(1e7, 1e6)]);
   execFileSync("sync", [file]);
   await measure("SQLite", [`sqlite:${file}`, "sqlite:semel.db"]);
   // Otherwise most new keys wait for the disk to give their page of the index.
@@ -102,7 +88,7 @@ export async function full() {
   fs.rmSync(file);
 
   const servers = [await startPostgres(), await startPostgres()];
-  servers[0].sql(fillings.postgres(1e7, 1e6));
+  servers[0].sql(finishedKeys.postgres(1e7, 1e6));
   await measure(
     "PostgreSQL",
     servers.map(({ url }) => url),

@@ -39,6 +39,21 @@ export const postgres = {
 /** The nth row's name. These sort as their numbers do, which makes filling quick. */
 const name = "CAST(1000000 + n AS text)";
 
+/** The SQL that stores that many finished keys. */
+export const finishedKeys = {
+  /** @type {(rows: number, expired: number) => string} */
+  sqlite: (rows, expired) => `PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000;
+    INSERT INTO semel_keys SELECT NULL, randomblob(16), value, 1, 0, iif(value <= ${expired}, value, 4e15), 0, 0,
+      randomblob(33), '', '', '', hex(randomblob(18)), 'POST /orders', 200, zeroblob(80), zeroblob(35)
+    FROM generate_series(1, ${rows}); PRAGMA journal_mode = WAL;`,
+  /** @type {(rows: number, expired: number) => string} */
+  postgres: (rows, expired) => `SET maintenance_work_mem = '1GB'; ALTER TABLE semel.keys DROP CONSTRAINT keys_pkey;
+    INSERT INTO semel.keys SELECT md5(n::text)::uuid, n, now(), now() + (n - ${expired}) / abs(n - ${expired} - 0.5) * interval '1 day',
+      now(), '1 day', 1, 200, false, repeat('f', 33)::bytea, '', '', '', repeat('k', 36)::bytea, 'POST /orders',
+      repeat('h', 80)::bytea, repeat('b', 35)::bytea FROM generate_series(1, ${rows}) n;
+    ALTER TABLE semel.keys ADD PRIMARY KEY (digest) WITH (fillfactor = 70); ANALYZE; CHECKPOINT;`,
+};
+
 /** @type {(prefix: string, time: string, numbers: string) => string} */
 export const messages = (prefix, time, numbers) => `
   INSERT INTO ${prefix}outbox (created_at, id, destination, payload) SELECT ${time}, 'msg_' || n, 'elsewhere', '${"x".repeat(200)}' FROM ${numbers};

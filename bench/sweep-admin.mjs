@@ -7,9 +7,8 @@ import { promisify } from "node:util";
 
 import { startAdmin } from "./admin.mjs";
 import { gap, reportWorst, timed } from "./gaps.mjs";
-import { fillings } from "./ledger.mjs";
 import { build, startUpstream } from "./rig.mjs";
-import { day, filledLedger, heldItem, items, messages, postgres, sqlite, start } from "./rows.mjs";
+import { day, filledLedger, finishedKeys, heldItem, items, messages, postgres, sqlite, start } from "./rows.mjs";
 
 /**
  * A call, what its reply has to hold, and for a call whose job grows with the rows, "row". A call is a method and a
@@ -88,7 +87,7 @@ const besideHotItem = [
 async function open(dialect, rows, upstream) {
   const { kind, prefix, numbers, time } = dialect;
   const ledger = await filledLedger(dialect, [
-    `${fillings[kind](rows, 0)}
+    `${finishedKeys[kind](rows, 0)}
      UPDATE ${prefix}keys SET state = 2, status = NULL, key = CASE attempt WHEN 1 THEN 'oldest' ELSE key END WHERE attempt <= 1000;`,
     `${messages(prefix, time(`n - ${rows}`), numbers(rows))}
      UPDATE ${prefix}outbox_queue SET dead = true, due_at = NULL WHERE number <= 20000;`,
