@@ -95,7 +95,8 @@ async function streams() {
   const resident = residentMegabytes(semel.pid);
   report("5,000 open streams, with prompts of 20 KB", `${resident.toFixed(0)} MB resident`, "200 MB", resident < 200);
   agent.destroy();
-  provider.close().closeAllConnections();
+  provider.close();
+  provider.closeAllConnections();
   await semel.stop();
 }
 

@@ -158,7 +158,8 @@ class Provider {
 
   close() {
     clearInterval(this.others);
-    this.server.close().closeAllConnections();
+    this.server.close();
+    this.server.closeAllConnections();
   }
 
   /**
