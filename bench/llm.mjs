@@ -108,5 +108,5 @@ export async function llm() {
 /** How much of a mock provider's limit real SDKs get through two gateways. */
 export async function budgets() {
   const values = ["--test-reporter=spec", path.join(root, "tests", "load", "budgets.mjs")];
-  spawnSync(process.execPath, values, { stdio: "inherit" });
+  if (spawnSync(process.execPath, values, { stdio: "inherit" }).status !== 0) process.exitCode = 1;
 }

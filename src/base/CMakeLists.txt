@@ -1,4 +1,4 @@
 semel_folder(base
-  SOURCES address.cpp clock.cpp digest.cpp file.cpp json.cpp log.cpp text.cpp tls.cpp units.cpp
+  SOURCES address.cpp clock.cpp digest.cpp file.cpp json.cpp line_file.cpp log.cpp text.cpp tls.cpp units.cpp
   PUBLIC Threads::Threads
   PRIVATE Boost::json OpenSSL::SSL spdlog::spdlog)

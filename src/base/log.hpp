@@ -2,11 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
-#include <string>
 #include <string_view>
-
-#include "semel/result.hpp"
 
 namespace semel::log {
 
@@ -22,16 +18,6 @@ class Throttle {
 
  private:
   std::atomic<std::int64_t> last_second_{0};
-};
-
-/// Lines appended to a file by a thread of their own, so that a slow disk or reader never holds up the caller.
-/// When the queue is full new lines are dropped, with a warning. Thread-safe.
-class LineFile {
- public:
-  /// "stdout" names standard output.
-  static Result<std::shared_ptr<LineFile>> open(const std::string& path);
-  virtual ~LineFile() = default;
-  virtual void write(std::string_view line) = 0;
 };
 
 }  // namespace semel::log

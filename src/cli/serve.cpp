@@ -85,7 +85,7 @@ void drain(const Parts& parts, const sigset_t& signals) {
 Result<> serve(const config::Flags& flags) {
   const auto signals = take_over_signals();
   allow_all_descriptors();
-  return ledger::guarded([&] {
+  auto served = ledger::guarded([&] {
     using ledger::or_throw;
     auto settings = or_throw(config::load(flags));
     const auto counters = or_throw(open_counters(settings.counters));
@@ -107,6 +107,8 @@ Result<> serve(const config::Flags& flags) {
     for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload(parts, flags);
     drain(parts, signals);
   });
+  log::LineFile::await_all_closed(std::chrono::seconds{2});
+  return served;
 }
 
 }  // namespace semel::cli

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/line_file.hpp"
 #include "base/log.hpp"
 #include "config/settings.hpp"
 #include "gateway/counts.hpp"

@@ -9,6 +9,8 @@ Call::~Call() {
 }
 
 bool Call::reuse_connection(bool repeatable) {
+  // Nothing would wait for the reply, so the request must not leave.
+  if (signal_->loop().phase() == Loop::Phase::aborting) return false;
   auto idle = Upstreams::take_idle(pool_, repeatable);
   if (!idle) return false;
   connection_ = std::move(*idle);
@@ -19,6 +21,7 @@ bool Call::reuse_connection(bool repeatable) {
 Task<Result<>> Call::connect(Duration timeout) {
   auto made = co_await upstreams_.connect(origin_, *signal_, timeout);
   if (!made) co_return made.error();
+  if (signal_->loop().phase() == Loop::Phase::aborting) co_return Error{"Semel is stopping"};
   connection_ = std::move(*made);
   co_return Result<>();
 }

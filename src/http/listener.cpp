@@ -93,14 +93,18 @@ Result<std::unique_ptr<Listener>> Listener::open(Loop& loop, const HostPort& add
 
 void resolve(Loop& loop, const std::string& host, std::function<void(Result<std::vector<Address>>)> done) {
   auto resolver = std::make_shared<Tcp::resolver>(loop.state().io);
-  resolver->async_resolve(
-      host, "", Tcp::resolver::flags{},
-      [resolver, done = std::move(done)](ErrorCode error, const Tcp::resolver::results_type& found) {
-        if (error) return done(Error{error.message()});
-        std::vector<Address> addresses;
-        for (const auto& entry : found) addresses.push_back(from_asio(entry.endpoint().address()));
-        done(std::move(addresses));
-      });
+  const auto report = [resolver, done = std::move(done)](ErrorCode error, const Tcp::resolver::results_type& found) {
+    if (error) return done(Error{error.message()});
+    std::vector<Address> addresses;
+    for (const auto& entry : found) addresses.push_back(from_asio(entry.endpoint().address()));
+    done(std::move(addresses));
+  };
+  try {
+    resolver->async_resolve(host, "", Tcp::resolver::flags{}, report);
+  } catch (const boost::system::system_error& failure) {
+    // The first look-up starts a thread.
+    loop.post([report, error = failure.code()] { report(error, {}); });
+  }
 }
 
 }  // namespace semel::http

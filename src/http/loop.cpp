@@ -90,11 +90,16 @@ void Loop::post(std::function<void()> work) {
 }
 
 void Loop::run_aside(std::function<void()> work, std::coroutine_handle<> waiter) {
-  auto& aside = state_->aside ? *state_->aside : state_->aside.emplace(1);
-  asio::post(aside, [this, job = std::move(work), waiter] {
+  const auto run = [this, job = std::move(work), waiter] {
     job();
     post([waiter] { waiter.resume(); });
-  });
+  };
+  try {
+    asio::post(state_->aside ? *state_->aside : state_->aside.emplace(1), run);
+  } catch (const boost::system::system_error&) {
+    // The process may start no more threads.
+    run();
+  }
 }
 
 void Loop::enter(Phase phase) {

@@ -101,12 +101,45 @@ test("a request that outlasts the drain leaves its key unknown", async (t) => {
   assert.equal((await gateway.json("keys", "show", "k")).state, "unknown");
 });
 
-test("the access log has a whole line for each of many requests", async (t) => {
-  const { gateway } = await startPair(t, 'access_log = "access.log"');
-  await times(300, (n) => gateway.send(`/${n}`));
-  await gateway.stop();
-  const lines = fs.readFileSync(path.join(gateway.folder, "access.log"), "utf8").trim().split("\n");
-  assert.deepEqual([lines.length, new Set(lines.map((line) => JSON.parse(line).path)).size], [300, 300]);
+test("a keyed request that is claimed only after the drain is never sent", async (t) => {
+  const { api, gateway } = await startPair(t, 'drain_timeout = "0s"');
+  const locker = launchIn(t, ["sqlite3", "-cmd", ".timeout 5000", path.join(gateway.folder, "semel.db")]);
+  locker.child.stdin.write("BEGIN IMMEDIATE; SELECT 'locked';\n");
+  await until(() => locker.stdout.includes("locked"));
+  const cut = times(4, (n) => gateway.keyed(`k${n}`).catch(() => {}));
+  // These leave connections to the API in each thread's pool.
+  for (let round = 0; round < 3; round++) await times(8, () => gateway.send("/"));
+  gateway.run.child.kill("SIGTERM");
+  await gateway.logged(/cutting short/);
+  await gateway.command("check");
+  locker.child.stdin.end("COMMIT;\n");
+  await Promise.all([gateway.run.ended, cut]);
+  assert.deepEqual([api.calls.length, await gateway.json("keys", "list")], [24, []]);
+});
+
+test("a stalled reader of the access log holds up no request, reload or stop", async (t) => {
+  const settings = 'access_log = "stdout"\nroute = [{ match = "/lost" }]';
+  const answer = (request, response) =>
+    request.url === "/lost" ? request.socket.destroy() : created(request, response);
+  const { gateway } = await startPair(t, settings, answer);
+  const { child } = gateway.run;
+  child.stdout.pause();
+  for (let round = 0; round < 40; round++) await times(10, () => gateway.send(`/${"a".repeat(50_000)}`));
+  assertProblem(await gateway.send("/lost"), 502, "UPSTREAM_FAILED");
+  assert.match(await gateway.reload(settings), /reloaded/);
+  for (const { status } of await times(4, () => gateway.send("/"))) assert.equal(status, 201);
+  child.kill("SIGTERM");
+  await until(() => child.exitCode === 0);
+  child.stdout.resume();
+});
+
+test("gateways that share an access log write a whole line for each request", async (t) => {
+  const file = path.join(makeFolder(t), "access.log");
+  const pairs = await times(2, () => startPair(t, `access_log = "${file}"`));
+  await times(400, (n) => pairs[n % 2].gateway.send(`/${n}/${"a".repeat(n * 20)}`));
+  for (const { gateway } of pairs) await gateway.stop();
+  const lines = fs.readFileSync(file, "utf8").trim().split("\n");
+  assert.deepEqual([lines.length, new Set(lines.map((line) => JSON.parse(line).path)).size], [400, 400]);
 });
 
 test("the access log is JSON, keeps text as text, and holds no credentials", async (t) => {

@@ -92,6 +92,7 @@ test("stock_batch refuses malformed orders and changes nothing", async (t) => {
     { lines: [1, 3] },
     { skus: ["b", "a"] },
     { skus: ["a", "a"] },
+    { actions: ["take", "take"], lines: [1, 1], skus: ["a", null] },
     { ids: ["h", "other"] },
     { ttls: ["1h", "2h"] },
     { actions: ["hold", "take"] },

@@ -37,7 +37,7 @@ export function stockPage() {
     ["Available", ({ available }) => make("span", available > 0 ? "" : "bad", count(available)), "number"],
   ];
   const list = pagedList("stock", {}, columns, "No stock has been set.");
-  const title = heading("Stock", "What is on hand, less what reservations hold, is available.");
+  const title = heading("Stock", "What is on hand, less what is held, is available.");
   return [
     make(
       "div",

@@ -9,7 +9,7 @@ import { fileURLToPath } from "node:url";
 
 export const root = fileURLToPath(new URL("../../..", import.meta.url));
 export const build = process.env.SEMEL_BUILD ?? path.join(root, "build", "release");
-export const sanitized = path.basename(build) !== "release";
+export const sanitized = /^[at]san$/.test(path.basename(build));
 
 export const readProjectFile = (file) => fs.readFileSync(path.resolve(root, file), "utf8");
 

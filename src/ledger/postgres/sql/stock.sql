@@ -248,7 +248,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
   IF (array_dims(lines) = ALL (ARRAY[array_dims(actions), array_dims(ids), array_dims(skus), array_dims(quantities),
                                      array_dims(ttls), '[1:' || cardinality(lines) || ']'])
-      AND lines[1] = 1 AND actions <@ '{take,hold,confirm,release}' AND 0 < ALL (quantities)) IS NOT TRUE
+      AND lines[1] = 1 AND actions <@ '{take,hold,confirm,release}' AND array_position(skus, NULL) IS NULL
+      AND 0 < ALL (quantities)) IS NOT TRUE
      OR EXISTS (
        SELECT FROM (SELECT unnest(actions), unnest(ids), unnest(ttls)) l(action, id, ttl)
        WHERE action = 'hold' AND (octet_length(id) BETWEEN 1 AND 512 AND ttl > '0' AND ttl <= '3660 days') IS NOT TRUE)

@@ -1,2 +1,2 @@
--- These two take a bound now.
-DROP FUNCTION IF EXISTS semel.free_units(text), semel.reclaim(text);
+-- Only functions change. The forms of free_units and reclaim with one argument stay, for transactions that are open now.
+NULL;
