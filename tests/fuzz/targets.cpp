@@ -70,9 +70,10 @@ void framing(std::string_view input) {
   sockaddr address{};
   socklen_t length = sizeof address;
   const int peer = socket(AF_INET, SOCK_STREAM, 0);
-  require(getsockname(listener, &address, &length) == 0 && connect(peer, &address, length) == 0);
+  // libFuzzer's alarm can interrupt a call that waits.
+  require(getsockname(listener, &address, &length) == 0 && TEMP_FAILURE_RETRY(connect(peer, &address, length)) == 0);
   require(write(peer, input.data(), input.size()) == std::ssize(input) && shutdown(peer, SHUT_WR) == 0);
-  const int accepted = accept(listener, nullptr, nullptr);
+  const int accepted = static_cast<int>(TEMP_FAILURE_RETRY(accept(listener, nullptr, nullptr)));
   // Closing then resets, which leaves no port waiting.
   const linger reset{1, 0};
   setsockopt(accepted, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
