@@ -316,6 +316,7 @@ void sweep_rows(const Sweep& sweep, Place& usual, Place& fuller) {
       });
     }
   }
+  must(usual.ledgers[0].reap(1'000'000));
   sweep("reap, with nothing to do", {"rows", usual.rows, fuller.rows}, [&](Size rows) -> Call {
     return [&place = rows == usual.rows ? usual : fuller](Size, Size) { return must(place.ledgers[0].reap()) == 0; };
   });
