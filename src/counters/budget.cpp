@@ -103,12 +103,15 @@ Budget::Budget(const BudgetLimits& limits, const LimiterOptions& options, const 
   if (const auto valid = limits.validate(options.store != nullptr); !valid)
     throw std::invalid_argument("semel: " + valid.error().message);
   if (previous != nullptr) state_->usual_output = previous->state_->usual_output.load();
-  const auto make = [&](const Limit& limit, const std::string& name) {
+  const auto updated = [&](std::shared_ptr<Limiter> limiter, const Limit& limit, const std::string& name) {
     auto own = options;
     own.name = concat("budget/", options.name, "/", name);
     own.max_memory = 65'536;
-    return std::make_shared<Limiter>(limit, own);
+    if (!limiter) return std::make_shared<Limiter>(limit, own);
+    limiter->set_limit(limit, own);
+    return limiter;
   };
+  const auto tally = Limit::fixed(Limit::max_quota, std::chrono::hours{1});
   for (std::size_t meter = 0; meter < rules::meter_count; ++meter) {
     const auto& rates = *rates_of(limits).at(meter);
     for (const auto& rate : rates) {
@@ -117,11 +120,8 @@ Budget::Budget(const BudgetLimits& limits, const LimiterOptions& options, const 
                                                   concat(meter_names.at(meter), "/", format_duration(rate.window)),
                                                   rate, kept_inside(rate, shortest ? limits.burst : Duration{}));
       if (previous != nullptr) go_on_from(*previous->state_, bucket);
-      if (!bucket.balance) bucket.balance = make(bucket.kept, bucket.name);
-      bucket.balance->set_limit(bucket.kept, options);
-      if (!shortest) bucket.corrections.reset();
-      if (shortest && !bucket.corrections)
-        bucket.corrections = make(Limit::fixed(Limit::max_quota, std::chrono::hours{1}), bucket.name + "/corrections");
+      bucket.balance = updated(bucket.balance, bucket.kept, bucket.name);
+      bucket.corrections = shortest ? updated(bucket.corrections, tally, bucket.name + "/corrections") : nullptr;
     }
   }
 }

@@ -21,7 +21,6 @@ bool Call::reuse_connection(bool repeatable) {
 Task<Result<>> Call::connect(Duration timeout) {
   auto made = co_await upstreams_.connect(origin_, *signal_, timeout);
   if (!made) co_return made.error();
-  if (signal_->loop().phase() == Loop::Phase::aborting) co_return Error{"Semel is stopping"};
   connection_ = std::move(*made);
   co_return Result<>();
 }
