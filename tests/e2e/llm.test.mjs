@@ -8,8 +8,9 @@ import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 
 import { startProvider } from "../../examples/llm/providers.mjs";
+import { startAdmin } from "./support/admin.mjs";
 import { gate, root, sanitized, tally, test, times, until } from "./support/basics.mjs";
-import { connect, open, send } from "./support/client.mjs";
+import { connect, open } from "./support/client.mjs";
 import { startRedis } from "./support/redis.mjs";
 import { launch, program, startGateway, startPair } from "./support/semel.mjs";
 
@@ -235,17 +236,11 @@ test("a token quota counts each team's real usage, and the usage chunk goes only
 });
 
 test("a token quota charges a plain reply with no usage its prompt, and its cap or a guess by its size", async (t) => {
-  const token = "a-token-for-the-tests";
-  const settings = `limits = ["all"]
-    limit.all = { rate = "100000/day", unit = "tokens", by = [] }
-    admin = { listen = "127.0.0.1:0", token = "${token}" }`;
+  const settings = 'limits = ["all"]\nlimit.all = { rate = "100000/day", unit = "tokens", by = [] }';
   const reply = JSON.stringify({ text: "y".repeat(8000) });
-  const { gateway } = await startPair(t, settings, (_, response) =>
-    response.setHeader("content-type", "application/json").end(reply),
-  );
-  const admin = await gateway.adminUrl();
-  const peek = posting({ limit: "all", cost: 0 }, { authorization: `Bearer ${token}` });
-  const left = async () => (await send(`${admin}/v1/limits`, peek)).json.remaining;
+  const handler = (_, response) => response.setHeader("content-type", "application/json").end(reply);
+  const { gateway, admin } = await startAdmin(t, settings, { handler });
+  const left = async () => (await admin.json("POST", "/v1/limits", { limit: "all", cost: 0 })).remaining;
   const prompt = "x".repeat(4000);
   for (const [body, expected] of [
     [{ model: "large", prompt, max_tokens: 300 }, 1000 + 300],

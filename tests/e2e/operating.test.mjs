@@ -124,13 +124,13 @@ test("a stalled reader of the access log holds up no request, reload or stop", a
   const { gateway } = await startPair(t, settings, answer);
   const { child } = gateway.run;
   child.stdout.pause();
+  t.defer(() => child.stdout.resume());
   for (let round = 0; round < 40; round++) await times(10, () => gateway.send(`/${"a".repeat(50_000)}`));
   assertProblem(await gateway.send("/lost"), 502, "UPSTREAM_FAILED");
   assert.match(await gateway.reload(settings), /reloaded/);
   for (const { status } of await times(4, () => gateway.send("/"))) assert.equal(status, 201);
   child.kill("SIGTERM");
   await until(() => child.exitCode === 0);
-  child.stdout.resume();
 });
 
 test("gateways that share an access log write a whole line for each request", async (t) => {

@@ -4,8 +4,10 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Webhook } from "standardwebhooks";
 
+import { startAdmin } from "./support/admin.mjs";
 import { listen, startApi } from "./support/api.mjs";
 import { sanitized, seeded, test, times, until, webhookSecret } from "./support/basics.mjs";
+import { assertProblem } from "./support/client.mjs";
 import { connectTo, sharedPostgres } from "./support/postgres.mjs";
 import { startGateway } from "./support/semel.mjs";
 
@@ -154,7 +156,7 @@ test("a dead letter blocks only its key, each retry by hand is one attempt, and 
 
 test("semel outbox chooses by destination, state and time, and an old message needs --force", async (t) => {
   let status = 410;
-  const { sql, relay, put, reaches } = await start(t, "", (_, response) => response.writeHead(status).end());
+  const { ledger, sql, relay, put, reaches } = await start(t, "", (_, response) => response.writeHead(status).end());
   const listed = async (...flags) => (await relay.json("outbox", "list", ...flags)).map(({ id }) => id);
   const refusal = async (...values) => {
     const { code, stderr } = await relay.command("outbox", ...values);
@@ -172,6 +174,10 @@ test("semel outbox chooses by destination, state and time, and an old message ne
   assert.match(await refusal("show", "absent"), /no message/);
   assert.match(await refusal("discard"), /name a message/);
   assert.match(await refusal("retry", "--destination", "billing"), /30 days/);
+  const { admin } = await startAdmin(t, "", { ledger });
+  const fromCursor = await admin.call("POST", "/v1/outbox/retry", { destination: "billing", cursor: "99" });
+  assertProblem(fromCursor, 400, "ARGUMENT_INVALID");
+  assert.match(fromCursor.json.detail, /30 days/);
   status = 200;
   assert.deepEqual(await relay.json("outbox", "retry", "--destination", "billing", "--force"), { retried: 2 });
   for (const id of ["old", "new"]) await reaches(id, "delivered");

@@ -97,6 +97,7 @@ test("stock_batch refuses malformed orders and changes nothing", async (t) => {
     { ttls: ["1h", "2h"] },
     { actions: ["hold", "take"] },
     ...["sell", null, "take"].map((action) => ({ actions: [action, action] })),
+    ...["sell", null].map((action) => ({ actions: ["take", action], lines: [1, 1] })),
     ...["0", "-1h"].map((ttl) => ({ ttls: [ttl, ttl] })),
     ...["", "h".repeat(513)].map((id) => ({ ids: [id, id] })),
     { actions: ["hold"], ids: ["h"], lines: [1], ttls: ["1h"] },
