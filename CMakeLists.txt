@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(semel VERSION 0.1.1 LANGUAGES CXX)
+project(semel VERSION 0.2.0 LANGUAGES CXX)
 
 option(SEMEL_GATEWAY "Build the semel program as well as the library" ${PROJECT_IS_TOP_LEVEL})
 option(SEMEL_INSTALL "Build the whole library, and give it install rules" ${PROJECT_IS_TOP_LEVEL})

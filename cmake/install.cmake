@@ -18,6 +18,6 @@ install(DIRECTORY include/semel TYPE INCLUDE COMPONENT library)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/semel)
 install(EXPORT semel FILE semel-targets.cmake NAMESPACE semel:: DESTINATION ${package_folder} COMPONENT library)
-write_basic_package_version_file(semel-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(semel-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/semel-config.cmake ${PROJECT_BINARY_DIR}/semel-config-version.cmake
   DESTINATION ${package_folder} COMPONENT library)

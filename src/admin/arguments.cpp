@@ -5,11 +5,20 @@
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "ledger/checks.hpp"
+#include "rules/json_members.hpp"
 
 namespace semel::admin {
+namespace {
+
+/// Far above what any call takes. Parsed, a body of small values would take many times its size.
+constexpr std::size_t max_values = 10'000;
+
+}  // namespace
 
 Arguments::Arguments(std::string_view query, std::string_view body) {
   if (!body.empty()) {
+    if (rules::count_values(body) > max_values)
+      ledger::refuse(concat("the body has more than ", max_values, " values"));
     boost::json::error_code invalid;
     auto document = boost::json::parse(without_byte_order_mark(body), invalid);
     if (!document.is_object())

@@ -4,6 +4,24 @@
 #include "ledger/checks.hpp"
 
 namespace semel::admin {
+namespace {
+
+/// The program that calls has chosen the key, so it may be the name of any kind of override.
+const gateway::Quota& quota_for_key(const gateway::PlannedLimit& limit, std::string_view key) {
+  for (const auto& of_kind : limit.overrides) {
+    if (const auto found = of_kind.find(key); found != of_kind.end()) return found->second;
+  }
+  return limit.standard;
+}
+
+/// Boost.JSON would write 1.5 as 1.5E0.
+std::string in_seconds(Duration time) {
+  std::array<char, 32> digits{};
+  const double seconds = std::chrono::duration<double>(time).count();
+  return {digits.begin(), std::to_chars(digits.begin(), digits.end(), seconds, std::chars_format::fixed).ptr};
+}
+
+}  // namespace
 
 http::Task<gateway::Refusal> judge_for_proxy(http::Exchange& exchange, gateway::Gateway& gateway, bool forbids) {
   const auto& asking = exchange.request();
@@ -23,8 +41,8 @@ http::Task<gateway::Refusal> judge_for_proxy(http::Exchange& exchange, gateway::
   co_return std::nullopt;
 }
 
-http::Task<Result<boost::json::value>> charge_limit(http::Signal& signal, std::shared_ptr<const gateway::Plan> plan,
-                                                    const Arguments& given) {
+http::Task<Result<std::string>> charge_limit(http::Signal& signal, std::shared_ptr<const gateway::Plan> plan,
+                                             const Arguments& given) {
   Admission admission;
   const gateway::PlannedLimit* limit = nullptr;
   const auto added = ledger::guarded([&] {
@@ -38,8 +56,7 @@ http::Task<Result<boost::json::value>> charge_limit(http::Signal& signal, std::s
     const auto key = given.text("key").value_or("");
     given.refuse_empty();
     if (key.empty() && !limit->settings.by.empty()) ledger::refuse("this limit needs a key");
-    const auto& quota = limit->overrides.contains(key) ? limit->overrides.at(key) : limit->standard;
-    admission.add({*quota.limiter, limit->settings.by.empty() ? "" : "key " + key,
+    admission.add({*quota_for_key(*limit, key).limiter, limit->settings.by.empty() ? "" : "key " + key,
                    given.integer("cost", 0, Limit::max_quota).value_or(1)});
   });
   if (!added) co_return added.error();
@@ -57,14 +74,10 @@ http::Task<Result<boost::json::value>> charge_limit(http::Signal& signal, std::s
   }
   auto& refusals = limit->settings.shadow ? limit->counts.shadow_refused : limit->counts.refused;
   (decision ? limit->counts.allowed : refusals).add();
-  const auto seconds = [](Duration time) { return std::chrono::duration<double>(time).count(); };
-  boost::json::object result;
-  result["allowed"] = decision || limit->settings.shadow;
-  result["remaining"] = decision.remaining;
-  result["retry_after"] =
-      decision.verdict == Verdict::never_fits ? nullptr : boost::json::value(seconds(decision.retry_after));
-  result["reset_after"] = seconds(decision.reset_after);
-  co_return boost::json::value(std::move(result));
+  co_return concat(R"({"allowed":)", decision || limit->settings.shadow ? "true" : "false", R"(,"remaining":)",
+                   decision.remaining, R"(,"retry_after":)",
+                   decision.verdict == Verdict::never_fits ? "null" : in_seconds(decision.retry_after),
+                   R"(,"reset_after":)", in_seconds(decision.reset_after), "}\n");
 }
 
 }  // namespace semel::admin

@@ -11,7 +11,7 @@ namespace semel::admin {
 http::Task<gateway::Refusal> judge_for_proxy(http::Exchange& exchange, gateway::Gateway& gateway, bool forbids);
 
 /// Charges one limit under a key of the caller's choice.
-http::Task<Result<boost::json::value>> charge_limit(http::Signal& signal, std::shared_ptr<const gateway::Plan> plan,
-                                                    const Arguments& given);
+http::Task<Result<std::string>> charge_limit(http::Signal& signal, std::shared_ptr<const gateway::Plan> plan,
+                                             const Arguments& given);
 
 }  // namespace semel::admin

@@ -52,26 +52,39 @@ class Exposition {
   std::map<std::string_view, prometheus::MetricFamily> families_;
 };
 
+/// Requests take the registry's lock too, so it is held only to list them. A series never moves.
+auto all_series() {
+  std::vector<std::tuple<const metrics::Family*, const metrics::Labels*, const metrics::Series*>> listed;
+  const std::lock_guard lock(metrics::registry.mutex);
+  for (const auto& [family, all] : metrics::registry.families) {
+    for (const auto& [labels, series] : all) listed.emplace_back(family, &labels, &series);
+  }
+  return listed;
+}
+
 }  // namespace
 
-std::string Watch::metrics_text(const gateway::Plan& plan) const {
+std::string Watch::metrics_text(const gateway::Plan& plan, const Sample& sample) const {
   Exposition out;
-  {
-    const std::lock_guard lock(metrics::registry.mutex);
-    for (const auto& [family, all] : metrics::registry.families) {
-      for (const auto& [labels, series] : all) out.add(*family, labels, series);
-    }
-  }
+  for (const auto& [family, labels, series] : all_series()) out.add(*family, *labels, *series);
+  const auto& capacity = common_.capacity;
+  const auto& status = common_.ledger.status();
   out.gauge("semel_build_info", "Always 1.", 1, {{"version", SEMEL_VERSION}});
-  out.gauge("semel_connections", "Clients' open connections.", common_.connections.load());
-  out.gauge("semel_buffered_bytes", "Of large bodies that are held in memory.", common_.buffered_bytes.load());
+  out.gauge("semel_connections", "Clients' open connections.", capacity.connections.load());
+  out.gauge("semel_max_connections", "How many there may be.", capacity.max_connections.load());
+  out.gauge("semel_buffered_bytes", "Of bodies and buffers that are held in memory.", capacity.memory.total());
+  out.gauge("semel_max_buffered_bytes", "How many there may be.", capacity.memory.limit());
   out.gauge("semel_counters_up", "Whether the counters' store answers.", !plan.counters || plan.counters->is_up());
-  out.gauge("semel_ledger_up", "Whether the ledger answers.", sample_.ledger_up);
-  out.gauge("semel_keys_unknown", "Keys whose outcome an operator has to settle.", sample_.unknown_keys);
-  out.gauge("semel_stock_sold_out", "Items with nothing on hand.", sample_.sold_out);
-  for (const auto& [budget, balances] : sample_.budgets) {
-    for (const auto& [rate, capacity, remaining] : balances) {
-      out.gauge("semel_budget_capacity", "What a budget's rate holds when it is full.", capacity,
+  out.gauge("semel_ledger_up", "Whether the ledger takes writes.", ledger_is_up(sample));
+  out.gauge("semel_ledger_used_bytes", "What the ledger's records take.", status.used_bytes.load());
+  out.gauge("semel_ledger_size_bytes", "What they may take.", status.size_bytes.load());
+  out.gauge("semel_ledger_clock_step_seconds", "How far the ledger's clock has jumped.",
+            std::chrono::round<std::chrono::seconds>(status.clock_step.load()).count());
+  out.gauge("semel_keys_unknown", "Keys whose outcome an operator has to settle.", sample.unknown_keys);
+  out.gauge("semel_stock_sold_out", "Items with nothing on hand.", sample.sold_out);
+  for (const auto& [budget, balances] : sample.budgets) {
+    for (const auto& [rate, when_full, remaining] : balances) {
+      out.gauge("semel_budget_capacity", "What a budget's rate holds when it is full.", when_full,
                 {{"budget", budget}, {"rate", rate}});
       out.gauge("semel_budget_remaining", "What is left of a budget's rate.", remaining,
                 {{"budget", budget}, {"rate", rate}});
@@ -80,7 +93,7 @@ std::string Watch::metrics_text(const gateway::Plan& plan) const {
 
   // Producers can name any destination, so those that the settings lack share a label.
   std::map<std::string, ledger::Backlog> backlogs;
-  for (const auto& each : sample_.backlogs) {
+  for (const auto& each : sample.backlogs) {
     auto& sum = backlogs[is_configured(plan, each.destination) ? each.destination : "(unconfigured)"];
     sum = {{}, sum.pending + each.pending, sum.dead + each.dead, std::max(sum.oldest, each.oldest)};
   }

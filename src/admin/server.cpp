@@ -1,7 +1,5 @@
 #include "admin/server.hpp"
 
-#include <unistd.h>
-
 #include <boost/json/serialize.hpp>
 
 #include "admin/api.hpp"
@@ -19,11 +17,12 @@ namespace {
 using gateway::Problem;
 using gateway::Refusal;
 
-constexpr std::size_t max_admin_connections = 4'096;
+constexpr std::size_t max_waiting_scrapes = 16;
 constexpr std::size_t max_calls_on_ledger = 64;
 constexpr std::size_t max_admin_body_bytes = std::size_t{16} << 20;
-/// Apart from the gateway's, so that an operator can act while that is used up.
-constexpr std::size_t max_admin_buffered_bytes = max_admin_body_bytes * 16;
+constexpr std::int64_t max_admin_buffered_bytes = std::int64_t{64} << 20;
+/// While the ledger is up, only every so many samples write to it.
+constexpr int samples_for_each_probe = 5;
 constexpr Duration sample_interval = std::chrono::seconds{1};
 
 void send(http::Exchange& exchange, int status, std::string_view type, std::string_view body) {
@@ -72,8 +71,10 @@ Result<std::unique_ptr<Server>> Server::start(std::shared_ptr<const gateway::Pla
     auto server = std::make_unique<Server>(std::move(plan), common, std::move(token), std::move(keys),
                                            or_throw(store.open_ledger(user)));
     auto& self = *server;
-    auto listener = http::Listener::open(self.loop_, settings.listen,
-                                         [&self](const http::Accepted& accepted) { self.serve(accepted); });
+    const auto serve = [&self](const http::Accepted& accepted) {
+      http::serve(self.gateway_.clients(), accepted, self);
+    };
+    auto listener = http::Listener::open(self.loop_, settings.listen, self.capacity_.reception(serve));
     if (listener) {
       self.listener_ = std::move(*listener);
       self.address_ = self.listener_->address();
@@ -91,11 +92,15 @@ Result<std::unique_ptr<Server>> Server::start(std::shared_ptr<const gateway::Pla
 
 Server::Server(std::shared_ptr<const gateway::Plan> plan, gateway::Common& common, std::string token,
                std::unique_ptr<ledger::KeyStore> keys, Ledger ledger)
-    : gateway_(loop_, common, std::move(plan)),
+    : capacity_(1, common.sizing.admin_connections / 4),
+      gateway_(loop_, common, capacity_, std::move(plan)),
       watch_(common),
       token_(std::move(token)),
       keys_(std::move(keys)),
-      ledger_(std::move(ledger)) {}
+      ledger_(std::move(ledger)) {
+  capacity_.max_connections = common.sizing.admin_connections;
+  capacity_.memory.set_limit(max_admin_buffered_bytes);
+}
 
 Server::~Server() {
   loop_.post([this] {
@@ -106,15 +111,6 @@ Server::~Server() {
 
 void Server::use(std::shared_ptr<const gateway::Plan> plan) {
   loop_.post([this, next = std::move(plan)] { gateway_.use(next); });
-}
-
-http::Detached Server::serve(http::Accepted accepted) {
-  if (++connections_ > max_admin_connections) {
-    close(accepted.socket);
-  } else {
-    co_await http::serve(loop_, accepted, *this, true);
-  }
-  --connections_;
 }
 
 http::Detached Server::keep_time() {
@@ -128,12 +124,15 @@ http::Detached Server::keep_time() {
 
 http::Detached Server::keep_sampling() {
   http::Signal signal(loop_);
-  while (loop_.phase() == http::Loop::Phase::serving) {
+  for (int until_probe = 0; loop_.phase() == http::Loop::Phase::serving;) {
     const auto began = http::now();
     const auto plan = gateway_.plan();
     Sample sample;
-    const std::function<void(Ledger&)> take = [&](Ledger& ledger) { sample = Sample::take(*plan, *keys_, ledger); };
+    const std::function<void(Ledger&)> take = [&](Ledger& ledger) {
+      sample = Sample::take(*plan, *keys_, ledger, until_probe == 0);
+    };
     co_await relay::OnLedger{{}, ledger_, loop_, take};
+    until_probe = sample.ledger_up ? (until_probe + 1) % samples_for_each_probe : 0;
     // Counting a large backlog gets a twentieth of the time at most.
     const auto pause = std::chrono::duration_cast<Duration>(http::now() - began) * (sample.ledger_up ? 20 : 0);
     watch_.use(std::move(sample));
@@ -146,6 +145,9 @@ http::Detached Server::keep_sampling() {
 void Server::refuse(http::Exchange& exchange, const http::Fault& fault) { send(exchange, gateway::problem_for(fault)); }
 
 http::Task<> Server::handle(http::Exchange& exchange) {
+  const auto& head = exchange.request();
+  if ((head.method == "GET" || head.method == "HEAD") && head.path() == "/metrics")
+    co_return co_await send_metrics(exchange);
   if (answer_without_token(exchange)) co_return;
   Refusal refusal;
   if (has_token(exchange.request())) {
@@ -156,13 +158,27 @@ http::Task<> Server::handle(http::Exchange& exchange) {
   if (refusal) send(exchange, *refusal);
 }
 
+// Thousands of routes make megabytes of text, so it is written on the loop's second thread, and health checks go on.
+http::Task<> Server::send_metrics(http::Exchange& exchange) {
+  if (scrapes_ == max_waiting_scrapes) {
+    send(exchange, {503, "OVERLOADED", "Too many scrapes are waiting."});
+    co_return;
+  }
+  const auto plan = gateway_.plan();
+  const auto sample = watch_.sample();
+  std::string text;
+  const auto write = [&] { text = watch_.metrics_text(*plan, *sample); };
+  ++scrapes_;
+  co_await http::Aside(loop_, write);
+  --scrapes_;
+  send(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", text);
+}
+
 bool Server::answer_without_token(http::Exchange& exchange) const {
   const auto& head = exchange.request();
   auto path = head.path();
   if (head.method != "GET" && head.method != "HEAD") return false;
-  if (path == "/metrics") {
-    send(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", watch_.metrics_text(*gateway_.plan()));
-  } else if (path == "/healthz" || path == "/readyz") {
+  if (path == "/healthz" || path == "/readyz") {
     const bool fails = path == "/readyz" && draining_;
     send(exchange, fails ? 503 : 200, "text/plain", fails ? "draining\n" : "ok\n");
   } else {
@@ -196,7 +212,7 @@ http::Task<Refusal> Server::answer_call(http::Exchange& exchange) {
   if (!head.path().starts_with("/v1/") || head.path() == "/v1/") co_return not_found();
 
   std::string body;
-  gateway::BufferShare share(buffered_bytes_, max_admin_buffered_bytes);
+  gateway::BufferShare share(capacity_, exchange.client().caller);
   if (auto refusal = co_await gateway::read_whole_body(exchange, max_admin_body_bytes, share, body))
     co_return std::move(refusal);
   auto call = ledger::guarded([&] {
@@ -210,7 +226,10 @@ http::Task<Refusal> Server::answer_call(http::Exchange& exchange) {
   if (head.method == "GET" && head.path() == "/v1/overview") {
     result = watch_.overview(*gateway_.plan(), draining_);
   } else if (head.method == "POST" && head.path() == "/v1/limits") {
-    result = co_await charge_limit(exchange.signal(), gateway_.plan(), call->arguments);
+    const auto decided = co_await charge_limit(exchange.signal(), gateway_.plan(), call->arguments);
+    if (!decided) co_return problem_of(decided.error());
+    send(exchange, 200, "application/json", *decided);
+    co_return std::nullopt;
   } else if (calls_on_ledger_ < max_calls_on_ledger) {
     const std::function<void(Ledger&)> work = [&](Ledger& ledger) { result = answer(*call, *keys_, ledger); };
     ++calls_on_ledger_;

@@ -32,22 +32,23 @@ class Server final : http::Handler {
   void refuse(http::Exchange& exchange, const http::Fault& fault) override;
 
   bool answer_without_token(http::Exchange& exchange) const;
+  http::Task<> send_metrics(http::Exchange& exchange);
   bool has_token(const http::Head& head) const;
   http::Task<gateway::Refusal> answer_call(http::Exchange& exchange);
-  http::Detached serve(http::Accepted accepted);
   http::Detached keep_time();
   http::Detached keep_sampling();
 
-  http::Loop loop_;
+  /// Apart from the gateway's, so that an operator can act while that is used up.
+  http::Capacity capacity_;
+  http::Loop loop_{&capacity_.memory};
   http::ServerOptions options_{.client_timeout = std::chrono::seconds{30}, .idle_timeout = std::chrono::seconds{75}};
   gateway::Gateway gateway_;
   Watch watch_;
   std::string token_;
   HostPort address_;
   std::unique_ptr<http::Listener> listener_;
-  std::size_t connections_ = 0;
+  std::size_t scrapes_ = 0;
   std::size_t calls_on_ledger_ = 0;
-  std::atomic<std::size_t> buffered_bytes_{0};
   std::atomic<bool> draining_{false};
   /// Used on the ledger's thread.
   std::unique_ptr<ledger::KeyStore> keys_;

@@ -10,6 +10,8 @@ namespace {
 constexpr std::size_t history_seconds = 300;
 constexpr std::int64_t ranking_period_seconds = 60;
 constexpr std::size_t max_shown_destinations = 1'000;
+/// A small write can succeed where those of requests fail, so their failure counts for this long.
+constexpr Duration failure_counts_for = std::chrono::seconds{5};
 
 boost::json::array ranking_json(const gateway::Traffic::Ranking& ranking) {
   boost::json::array all;
@@ -23,10 +25,11 @@ bool is_configured(const gateway::Plan& plan, const std::string& destination) {
   return std::ranges::any_of(plan.targets, [&](const auto& target) { return target->settings.name == destination; });
 }
 
-Sample Sample::take(const gateway::Plan& plan, ledger::KeyStore& keys, Ledger& ledger) {
+Sample Sample::take(const gateway::Plan& plan, ledger::KeyStore& keys, Ledger& ledger, bool writes) {
   Sample sample;
   for (const auto& each : plan.budgets) sample.budgets[each.settings.name] = each.budget->balances();
   sample.ledger_up = static_cast<bool>(ledger::guarded([&] {
+    if (writes) ledger::or_throw(keys.probe());
     sample.unknown_keys = ledger::or_throw(keys.count_unknown());
     sample.sold_out = ledger.session().stock->count_sold_out();
     sample.backlogs = ledger.session().outbox->backlog();
@@ -47,9 +50,18 @@ void Watch::tick() {
 }
 
 void Watch::use(Sample sample) {
-  if (sample.ledger_up) return (void)(sample_ = std::move(sample));
-  sample_.ledger_up = false;
-  sample_.budgets = std::move(sample.budgets);
+  if (!sample.ledger_up) {
+    auto budgets = std::move(sample.budgets);
+    sample = *sample_;
+    sample.ledger_up = false;
+    sample.budgets = std::move(budgets);
+  }
+  sample_ = std::make_shared<Sample>(std::move(sample));
+}
+
+bool Watch::ledger_is_up(const Sample& sample) const {
+  const auto& status = common_.ledger.status();
+  return sample.ledger_up && !status.full && steady_clock().now() - status.failed_at.load() > failure_counts_for;
 }
 
 boost::json::value Watch::overview(const gateway::Plan& plan, bool draining) const {
@@ -62,14 +74,14 @@ boost::json::value Watch::overview(const gateway::Plan& plan, bool draining) con
   boost::json::array budgets;
   for (const auto& each : plan.budgets) {
     boost::json::array rates;
-    if (const auto found = sample_.budgets.find(each.settings.name); found != sample_.budgets.end()) {
+    if (const auto found = sample_->budgets.find(each.settings.name); found != sample_->budgets.end()) {
       for (const auto& [rate, capacity, remaining] : found->second)
         rates.push_back({{"rate", rate}, {"capacity", capacity}, {"remaining", remaining}});
     }
     budgets.push_back({{"name", each.settings.name}, {"waiting", each.counts.waiting.value.load()}, {"rates", rates}});
   }
   boost::json::array outbox;
-  for (const auto& [destination, pending, dead, oldest] : sample_.backlogs) {
+  for (const auto& [destination, pending, dead, oldest] : sample_->backlogs) {
     const bool configured = is_configured(plan, destination);
     if (!configured && outbox.size() >= max_shown_destinations) continue;
     outbox.push_back({{"destination", destination},
@@ -80,10 +92,10 @@ boost::json::value Watch::overview(const gateway::Plan& plan, bool draining) con
   }
   return {{"version", SEMEL_VERSION},
           {"draining", draining},
-          {"ledger_up", sample_.ledger_up},
+          {"ledger_up", ledger_is_up(*sample_)},
           {"counters_up", plan.counters ? boost::json::value(plan.counters->is_up()) : nullptr},
-          {"connections", common_.connections.load()},
-          {"keys_unknown", sample_.unknown_keys},
+          {"connections", common_.capacity.connections.load()},
+          {"keys_unknown", sample_->unknown_keys},
           {"traffic",
            {{"admitted", each_second(&Totals::admitted)},
             {"limited", each_second(&Totals::limited)},

@@ -10,8 +10,8 @@ namespace semel::admin {
 
 /// What it takes the stores to tell.
 struct Sample {
-  /// It blocks.
-  static Sample take(const gateway::Plan& plan, ledger::KeyStore& keys, Ledger& ledger);
+  /// It blocks. With `writes`, a ledger that can only be read is not up.
+  static Sample take(const gateway::Plan& plan, ledger::KeyStore& keys, Ledger& ledger, bool writes);
 
   bool ledger_up = false;
   std::int64_t unknown_keys = 0;
@@ -33,11 +33,15 @@ class Watch {
   void use(Sample sample);
 
   boost::json::value overview(const gateway::Plan& plan, bool draining) const;
-  std::string metrics_text(const gateway::Plan& plan) const;
+  std::shared_ptr<const Sample> sample() const { return sample_; }
+  /// Any thread may call this one.
+  std::string metrics_text(const gateway::Plan& plan, const Sample& sample) const;
 
  private:
+  bool ledger_is_up(const Sample& sample) const;
+
   gateway::Common& common_;
-  Sample sample_;
+  std::shared_ptr<const Sample> sample_ = std::make_shared<Sample>();
   std::deque<gateway::Traffic::Totals> history_{gateway::Traffic::Totals{}};
   std::int64_t ticks_ = 0;
 };

@@ -22,6 +22,8 @@ struct Address {
   bool is_private() const;
   /// With all but the first `bits` of the 128 cleared.
   Address masked(int bits) const;
+  /// An IPv6 subscriber is given a whole /56 to choose addresses from, and counts as one client.
+  Address subscriber() const { return is_v4() ? *this : masked(56); }
   std::string text() const;
 
   bool operator==(const Address&) const = default;

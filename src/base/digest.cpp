@@ -13,19 +13,30 @@ const unsigned char* unsigned_bytes(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
-}  // namespace
-
-Sha256 sha256(std::initializer_list<std::string_view> parts) {
+Sha256 digest_parts(std::size_t count, const auto& part_at) {
   // Fetching the algorithm costs more than hashing a small request, so each thread does it once.
   thread_local const std::unique_ptr<EVP_MD, decltype(&EVP_MD_free)> algorithm(EVP_MD_fetch(nullptr, "SHA256", nullptr),
                                                                                EVP_MD_free);
   thread_local const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   bool ok = EVP_DigestInit_ex2(context.get(), algorithm.get(), nullptr) == 1;
-  for (const auto part : parts) ok = ok && EVP_DigestUpdate(context.get(), part.data(), part.size()) == 1;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::string_view part = part_at(i);
+    ok = ok && EVP_DigestUpdate(context.get(), part.data(), part.size()) == 1;
+  }
   Sha256 digest{};
   ok = ok && EVP_DigestFinal_ex(context.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr) == 1;
   if (!ok) throw std::runtime_error("OpenSSL could not compute SHA-256");
   return digest;
+}
+
+}  // namespace
+
+Sha256 sha256(std::initializer_list<std::string_view> parts) {
+  return digest_parts(parts.size(), [&](std::size_t i) { return parts.begin()[i]; });
+}
+
+Sha256 sha256(std::size_t count, const std::function<std::string_view(std::size_t)>& part) {
+  return digest_parts(count, part);
 }
 
 std::string hmac(Hash hash, std::string_view key, std::initializer_list<std::string_view> parts) {

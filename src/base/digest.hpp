@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -14,6 +15,8 @@ using Sha256 = std::array<char, 32>;
 
 /// Of the parts, one after the other.
 Sha256 sha256(std::initializer_list<std::string_view> parts);
+/// The same, of `count` parts that `part` gives by their index.
+Sha256 sha256(std::size_t count, const std::function<std::string_view(std::size_t)>& part);
 
 template <std::size_t size>
 std::string_view bytes_of(const std::array<char, size>& digest) {

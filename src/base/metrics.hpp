@@ -48,7 +48,8 @@ struct Registry {
   std::mutex mutex;
   std::map<const Family*, std::map<Labels, Series>> families;
 };
-inline Registry registry;
+/// Never destroyed, since the thread of a log that has stalled can outlive main.
+inline Registry& registry = *new Registry;
 
 /// It takes a lock, so keep what it gives, which lasts as long as the program.
 inline Series& series(const Family& family, Labels labels = {}) {

@@ -86,6 +86,11 @@ std::string format_duration(Duration duration) {
   return concat(std::to_string(static_cast<double>(duration.count()) / 1e3), "ms");
 }
 
+std::string format_size(std::int64_t bytes) {
+  if (bytes >= std::int64_t{10} << 30) return concat(bytes >> 30, "GB");
+  return bytes >= std::int64_t{10} << 20 ? concat(bytes >> 20, "MB") : concat(bytes >> 10, "KB");
+}
+
 std::optional<Time> parse_time(std::string_view text) {
   const std::string terminated(trim(text));
   for (const char* format : {"%Y-%m-%dT%T", "%Y-%m-%d %T", "%Y-%m-%d", "%a, %d %b %Y %T GMT"}) {

@@ -22,6 +22,9 @@ Result<std::int64_t> parse_size(std::string_view text);
 /// In the largest unit that gives a whole number: "90s", "2min".
 std::string format_duration(Duration duration);
 
+/// Rounded to a unit that keeps two digits or more: "950KB", "12MB".
+std::string format_size(std::int64_t bytes);
+
 /// RFC 3339, in UTC, to the millisecond.
 std::string format_time(Time time);
 

@@ -84,4 +84,11 @@ Result<> migrate(const config::Flags& flags, bool print) {
   return {};
 }
 
+Result<> backup(const config::Flags& flags, const std::string& file) {
+  const auto store = existing_store(flags);
+  if (auto copied = store ? (*store)->back_up(file) : store.error(); !copied) return copied;
+  std::cout << "The ledger is copied to " << printable(file) << ".\n";
+  return {};
+}
+
 }  // namespace semel::cli

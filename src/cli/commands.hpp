@@ -22,6 +22,9 @@ Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags
 
 Result<Ledger> existing_ledger(const config::Flags& flags);
 
+/// What a list's --limit means.
+inline std::int64_t most_listed(std::int64_t limit) { return limit == 0 ? INT64_MAX : limit; }
+
 /// For the log of changes.
 std::string operator_name();
 
@@ -33,9 +36,11 @@ void print_record(const boost::json::object& record, bool as_json);
 Result<> serve(const config::Flags& flags);
 Result<> check(const config::Flags& flags);
 Result<> migrate(const config::Flags& flags, bool print);
+Result<> backup(const config::Flags& flags, const std::string& file);
 
 struct KeysOptions {
   admin::KeyChoice choice;
+  /// 0 for all.
   std::int64_t limit = 100;
   bool json = false;
   bool force = false;
@@ -67,6 +72,7 @@ Result<> discard_outbox(const config::Flags& flags, const OutboxOptions& options
 struct StockOptions {
   std::string sku;
   std::string quantity;
+  /// 0 for all.
   std::int64_t limit = 1'000;
   bool json = false;
 };

@@ -38,8 +38,8 @@ Result<> overrule(const config::Flags& flags, const KeysOptions& options,
 }  // namespace
 
 Result<> list_keys(const config::Flags& flags, const KeysOptions& options) {
-  const auto page =
-      on_keys(flags, options, [&](auto& keys) { return admin::list_keys(keys, options.choice, options.limit); });
+  const auto page = on_keys(
+      flags, options, [&](auto& keys) { return admin::list_keys(keys, options.choice, most_listed(options.limit)); });
   if (!page) return page.error();
   const auto& items = page->at("items").get_array();
   if (options.json) {
@@ -58,7 +58,7 @@ Result<> list_keys(const config::Flags& flags, const KeysOptions& options) {
       row(shown(item.at("id")), shown(item.at("state")), shown(item.at("created_at")), shown(item.at("key")),
           shown(item.at("request")));
   }
-  if (!page->at("next").is_null()) std::cerr << "These are the newest " << options.limit << "; --limit shows more.\n";
+  if (!page->at("next").is_null()) std::cerr << "These are the newest " << options.limit << "; --limit 0 shows all.\n";
   return {};
 }
 

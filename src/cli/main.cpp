@@ -18,6 +18,11 @@ class CommandLine {
     add(app_, "migrate", "Create the ledger, or bring it to this version.", [&] {
       return migrate(flags_, print_);
     }).add_flag("--print", print_, "Print PostgreSQL's SQL instead, for a framework's migrations");
+    add(app_, "backup", "Copy a SQLite ledger to a new file, also while it is in use.",
+        [&] { return backup(flags_, file_); })
+        .add_option("file", file_, "Where the copy goes")
+        ->type_name("FILE")
+        ->required();
     add_outbox_commands(*app_.add_subcommand("outbox", "Look at messages and webhooks, retry them and discard them."));
     add_stock_commands(*app_.add_subcommand("stock", "Look at stock, set it and audit it."));
     add_keys_commands(*app_.add_subcommand("keys", "Look at idempotency keys, and settle unknown outcomes."));
@@ -73,7 +78,8 @@ class CommandLine {
     auto& list = add_keys_command("list", "List keys, newest first.", list_keys);
     list.add_option("--state", keys_.choice.state)
         ->check(CLI::IsMember({"running", "finished", "unknown", "not_kept", "repeatable"}));
-    list.add_option("--limit", keys_.limit, "How many at most; the default is 100")->check(CLI::Range(1, 1'000'000));
+    list.add_option("--limit", keys_.limit, "How many at most, or 0 for all; the default is 100")
+        ->check(CLI::NonNegativeNumber);
 
     auto& show = add_keys_command("show", "Show a key and its stored reply.", show_key);
     auto& resolve =
@@ -121,7 +127,8 @@ class CommandLine {
     stock.require_subcommand(1);
     auto& list = add_on_records(stock, "list", "List items by name.", list_stock, stock_);
     list.add_option("--after", stock_.sku, "Start after this item")->type_name("SKU");
-    list.add_option("--limit", stock_.limit, "How many at most; the default is 1000")->check(CLI::Range(1, 1'000'000));
+    list.add_option("--limit", stock_.limit, "How many at most, or 0 for all; the default is 1000")
+        ->check(CLI::NonNegativeNumber);
     auto& set = add_on_records(stock, "set", "Set how many units of an item are on hand.", set_stock, stock_);
     set.add_option("sku", stock_.sku)->required();
     set.add_option("quantity", stock_.quantity)->required();
@@ -135,6 +142,7 @@ class CommandLine {
   OutboxOptions outbox_;
   StockOptions stock_;
   bool print_ = false;
+  std::string file_;
   std::function<Result<>()> chosen_;
 };
 

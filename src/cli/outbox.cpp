@@ -47,8 +47,7 @@ Result<> list_outbox(const config::Flags& flags, const OutboxOptions& options) {
     }
     first = false;
   };
-  const auto count =
-      admin::list_messages(*ledger, options.choice, options.limit == 0 ? INT64_MAX : options.limit, print);
+  const auto count = admin::list_messages(*ledger, options.choice, most_listed(options.limit), print);
   if (!count) return count.error();
   if (options.json) std::cout << (first ? "[]\n" : "]\n");
   if (first && !options.json) std::cout << "No messages.\n";

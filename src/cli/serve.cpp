@@ -1,9 +1,8 @@
-#include <sys/resource.h>
-
 #include <csignal>
 
 #include "admin/server.hpp"
 #include "base/log.hpp"
+#include "base/process_limits.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "gateway/server.hpp"
@@ -23,13 +22,6 @@ sigset_t take_over_signals() {
   for (const int each : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&signals, each);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
-}
-
-void allow_all_descriptors() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 void log_warnings(const gateway::Server& server) {
@@ -85,17 +77,21 @@ void drain(const Parts& parts, const sigset_t& signals) {
 Result<> serve(const config::Flags& flags) {
   const auto signals = take_over_signals();
   allow_all_descriptors();
+  log::write_in_background();
   auto served = ledger::guarded([&] {
     using ledger::or_throw;
     auto settings = or_throw(config::load(flags));
     const auto counters = or_throw(open_counters(settings.counters));
     const auto store = choose_store(settings.ledger);
-    ledger::KeyLedger keys(or_throw(store->open_keys(ledger::Store::User::service)), steady_clock());
+    ledger::KeyLedger keys(or_throw(store->open_keys(ledger::Store::User::service)), steady_clock(),
+                           settings.max_ledger_size);
     auto messages = or_throw(store->open_ledger(ledger::Store::User::service));
     const auto server = or_throw(gateway::Server::start(std::move(settings), counters, keys));
     const auto admin =
         server->settings().admin ? or_throw(admin::Server::start(server->plan(), server->common(), *store)) : nullptr;
-    relay::Service relay(std::move(messages), server->plan()->targets);
+    const relay::Bounds bounds{server->common().sizing.relay_attempts,
+                               static_cast<std::int64_t>(server->settings().max_buffered / 4)};
+    relay::Service relay(std::move(messages), server->plan()->targets, bounds);
 
     log_warnings(*server);
     if (admin) log::info("admin on http://" + admin->address().text());
@@ -107,6 +103,7 @@ Result<> serve(const config::Flags& flags) {
     for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload(parts, flags);
     drain(parts, signals);
   });
+  log::stop_writing_in_background();
   log::LineFile::await_all_closed(std::chrono::seconds{2});
   return served;
 }

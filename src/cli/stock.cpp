@@ -12,7 +12,7 @@ namespace semel::cli {
 
 Result<> list_stock(const config::Flags& flags, const StockOptions& options) {
   auto ledger = existing_ledger(flags);
-  const auto page = ledger ? admin::list_stock(*ledger, options.sku, options.limit) : ledger.error();
+  const auto page = ledger ? admin::list_stock(*ledger, options.sku, most_listed(options.limit)) : ledger.error();
   if (!page) return page.error();
   const auto& items = page->at("items").get_array();
   if (options.json) {

@@ -20,7 +20,7 @@ void read_delivery(const Value& section, Destination& destination) {
 
 void read_generic_scheme(const Value& section, WebhookScheme& scheme) {
   const bool generic = scheme.provider == WebhookScheme::Provider::hmac;
-  for (const auto* name : {"header", "prefix", "encoding", "algorithm", "id_header", "id_field"}) {
+  for (const auto* name : {"header", "prefix", "encoding", "algorithm", "id_header", "id_field", "event_headers"}) {
     if (section[name] && !generic) section[name].fail(R"(is only for provider = "hmac")");
   }
   if (!generic) return;
@@ -35,6 +35,7 @@ void read_generic_scheme(const Value& section, WebhookScheme& scheme) {
   if (const auto v = section["algorithm"]) scheme.hash = static_cast<Hash>(v.choice({"sha1", "sha256", "sha512"}));
   if (const auto v = section["id_header"]) scheme.id_header = v.header_name();
   if (const auto v = section["id_field"]) scheme.id_field = v.nonempty_text();
+  for (const auto& item : section["event_headers"].list()) scheme.event_headers.push_back(item.header_name());
 }
 
 WebhookScheme read_scheme(const Value& section) {
@@ -86,7 +87,7 @@ void read_destinations(const Value& section, Settings& settings) {
 
 WebhookSettings read_webhook(const Value& section, const RouteSettings& route, Settings& settings) {
   section.allow_only({"provider", "secrets", "name", "dedupe", "max_size", "retry", "timeout", "lease", "concurrency",
-                      "header", "prefix", "encoding", "algorithm", "id_header", "id_field"});
+                      "header", "prefix", "encoding", "algorithm", "id_header", "id_field", "event_headers"});
   auto name = default_webhook_name(route.pattern);
   if (const auto v = section["name"]) {
     name = v.nonempty_text();

@@ -1,3 +1,6 @@
+#include <ranges>
+
+#include "base/process_limits.hpp"
 #include "base/text.hpp"
 #include "config/sections.hpp"
 #include "http/head.hpp"
@@ -26,7 +29,46 @@ Limit read_amount(const Value& amount, Algorithm algorithm, const Value& burst) 
   return limit;
 }
 
-LimitSettings read_limit(const std::string& name, const Value& section, bool shared) {
+/// Whom a name with no prefix means, where the settings leave no doubt. Callers may be able to choose their names, so
+/// one name never stands for both a caller and a tenant.
+std::optional<Override::Kind> evident_kind(const std::string& name, const LimitSettings& limit,
+                                           const IdentitySettings& identity) {
+  using Kind = Override::Kind;
+  if (Address::parse(name)) return Kind::ip;
+  const auto counts_by = [&](KeyPart::Kind kind) { return std::ranges::count(limit.by, kind, &KeyPart::kind) > 0; };
+  const auto any_key = [&](const auto& holds) {
+    return std::ranges::any_of(identity.keys | std::views::values, holds);
+  };
+  const bool any_name_may_be_tenant =
+      !identity.tenant_header.empty() || (identity.jwt && !identity.jwt->tenant_claim.empty());
+  const bool may_be_tenant = any_name_may_be_tenant || any_key([&](const KnownKey& key) { return key.tenant == name; });
+  const bool may_be_caller =
+      !identity.header.empty() || identity.jwt || any_key([&](const KnownKey& key) { return key.caller == name; });
+  if (!may_be_tenant) return Kind::caller;
+  if (!may_be_caller || (counts_by(KeyPart::Kind::tenant) && !counts_by(KeyPart::Kind::caller))) return Kind::tenant;
+  return std::nullopt;
+}
+
+Override read_override_name(const std::string& written, const Value& entry, const LimitSettings& limit,
+                            const IdentitySettings& identity) {
+  std::string_view name = written;
+  auto kind = enumerator_named<Override::Kind>(cut(name, ':'), Override::kind_names);
+  if (!kind || name.empty()) {
+    name = written;
+    kind = evident_kind(written, limit, identity);
+  }
+  if (!kind) {
+    entry.fail(concat("this could be a caller or a tenant; write \"caller:", printable(name),
+                      "\" or \"tenant:", printable(name), "\""));
+  }
+  if (kind != Override::Kind::ip) return {*kind, std::string(name)};
+  const auto address = Address::parse(name);
+  if (!address) entry.fail("is not an address");
+  return {*kind, address->text()};
+}
+
+LimitSettings read_limit(const std::string& name, const Value& section, const Settings& settings) {
+  const bool shared = !settings.counters.redis_url.empty();
   check_plain_name(name, section);
   if (!section.is_table()) section.fail("a limit is a section with a name, such as [limit.everyone]");
   section.allow_only({"rate", "concurrent", "algorithm", "burst", "by", "overrides", "max_wait", "shadow",
@@ -41,19 +83,23 @@ LimitSettings read_limit(const std::string& name, const Value& section, bool sha
   if (const auto v = section["algorithm"]) algorithm = static_cast<Algorithm>(v.choice({"sliding", "fixed", "gcra"}));
 
   LimitSettings limit{.name = name, .limit = read_amount(slots ? slots : rate, algorithm, burst)};
-  for (const auto& [who, entry] : section["overrides"].members()) {
-    if (entry.is_table() && rate) {
-      entry.allow_only({"rate", "burst"});
-      if (!entry["rate"]) entry.fail("needs a rate");
-      limit.overrides[who] = read_amount(entry["rate"], algorithm, entry["burst"]);
-    } else {
-      limit.overrides[who] = read_amount(entry, algorithm, burst);
-    }
-  }
   if (const auto by = section["by"]) {
     limit.by.clear();
     for (const auto& item : by.list()) limit.by.push_back(read_key_part(item));
   }
+  for (const auto& [who, entry] : section["overrides"].members()) {
+    auto& override = limit.overrides[who] = read_override_name(who, entry, limit, settings.identity);
+    if (entry.is_table() && rate) {
+      entry.allow_only({"rate", "burst"});
+      if (!entry["rate"]) entry.fail("needs a rate");
+      override.limit = read_amount(entry["rate"], algorithm, entry["burst"]);
+    } else {
+      override.limit = read_amount(entry, algorithm, burst);
+    }
+    entry.checked(override.limit.validate(shared));
+  }
+  static const auto eighth_of_memory = static_cast<std::size_t>(usable_memory() / 8);
+  limit.max_memory = std::min(limit.max_memory, eighth_of_memory);
   if (const auto v = section["max_wait"]) limit.max_wait = v.duration({});
   if (const auto v = section["shadow"]) limit.shadow = v.flag();
   if (const auto v = section["max_memory"]) limit.max_memory = v.size(1 << 10, std::int64_t{1} << 40);
@@ -61,7 +107,6 @@ LimitSettings read_limit(const std::string& name, const Value& section, bool sha
   if (const auto v = section["unit"]) limit.counts_tokens = v.choice({"requests", "tokens"}) == 1;
   if (limit.counts_tokens && slots) section["unit"].fail("a concurrent limit counts requests");
   section.checked(limit.limit.validate(shared));
-  for (const auto& [who, numbers] : limit.overrides) section["overrides"][who].checked(numbers.validate(shared));
   return limit;
 }
 
@@ -98,8 +143,7 @@ void add_limits(const Value& names, const Settings& settings, std::vector<std::s
 }
 
 void read_limits(const Value& section, Settings& settings) {
-  for (const auto& [name, entry] : section.members())
-    settings.limits.push_back(read_limit(name, entry, !settings.counters.redis_url.empty()));
+  for (const auto& [name, entry] : section.members()) settings.limits.push_back(read_limit(name, entry, settings));
 }
 
 }  // namespace semel::config

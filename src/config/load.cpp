@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/file.hpp"
+#include "base/process_limits.hpp"
 #include "base/text.hpp"
 #include "config/sections.hpp"
 
@@ -47,7 +48,7 @@ void add_limit_flags(const Flags& flags, toml::table& root) {
     std::string name = "default";
     while (sections->contains(name)) name = concat("default-", ++number);
     if (const auto limit = Limit::parse(rate); !limit) throw Invalid("--limit: " + limit.error().message);
-    sections->insert(name, toml::table{{"rate", rate}});
+    sections->insert(name, toml::table{{"rate", rate}, {"by", "caller"}});
     names->push_back(name);
   }
 }
@@ -146,6 +147,20 @@ void read_server(const Value& root, Settings& settings) {
   if (const auto v = root["drain_timeout"]) settings.drain_timeout = v.duration({});
   if (const auto v = root["max_connections"]) settings.max_connections = v.integer(1, 10'000'000);
   if (const auto v = root["max_buffered"]) settings.max_buffered = v.size(10 << 20, std::int64_t{1} << 40);
+  if (const auto v = root["max_ledger_size"])
+    settings.max_ledger_size = static_cast<std::int64_t>(v.size(1 << 20, std::int64_t{1} << 40));
+}
+
+/// A quarter of the memory, if that is less than the usual default, but enough for the largest body that a route takes.
+std::size_t default_max_buffered(const Settings& settings) {
+  auto most = static_cast<std::size_t>(usable_memory() / 4);
+  const auto allow = [&](const RouteSettings& route) {
+    most = std::max({most, route.idempotency.max_request_size, route.idempotency.max_reply_size,
+                     route.webhook ? route.webhook->max_size : 0});
+  };
+  allow(settings.unmatched);
+  std::ranges::for_each(settings.routes, allow);
+  return std::min(most, settings.max_buffered);
 }
 
 template <class Read>
@@ -153,13 +168,15 @@ auto read_checked(const Flags& flags, Read read) -> Result<decltype(read(std::de
   try {
     const auto document = read_document(flags);
     const Value root(&document, "");
-    root.allow_only(
-        {"listen",         "tls",          "upstream",        "upstream_timeout", "upstream_host",   "upstream_ca",
-         "threads",        "ledger",       "migrate",         "counters",         "counters_prefix", "counters_timeout",
-         "counters_lease", "counters_ca",  "trusted_proxies", "limits",           "cors_origins",    "access_log",
-         "client_timeout", "idle_timeout", "drain_delay",     "drain_timeout",    "admin",           "max_connections",
-         "max_buffered",   "identity",     "limit",           "idempotency",      "budget",          "destination",
-         "route"});
+    root.allow_only({"listen",         "tls",           "upstream",        "upstream_timeout",
+                     "upstream_host",  "upstream_ca",   "threads",         "ledger",
+                     "migrate",        "counters",      "counters_prefix", "counters_timeout",
+                     "counters_lease", "counters_ca",   "trusted_proxies", "limits",
+                     "cors_origins",   "access_log",    "client_timeout",  "idle_timeout",
+                     "drain_delay",    "drain_timeout", "admin",           "max_connections",
+                     "max_buffered",   "identity",      "limit",           "idempotency",
+                     "budget",         "destination",   "route",           "encoded_slashes",
+                     "max_ledger_size"});
     return read(root);
   } catch (const Invalid& invalid) {
     return Error{invalid.what()};
@@ -178,6 +195,7 @@ Result<Settings> load(const Flags& flags) {
     read_budgets(root["budget"], settings);
     read_destinations(root["destination"], settings);
     read_routes(root, settings);
+    if (!root["max_buffered"]) settings.max_buffered = default_max_buffered(settings);
     return settings;
   });
 }

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "config/sections.hpp"
 #include "http/head.hpp"
+#include "rules/known_headers.hpp"
 
 namespace semel::config {
 namespace {
@@ -19,11 +20,25 @@ void read_upstream(const Value& section, UpstreamSettings& upstream) {
   if (const auto v = section["upstream_timeout"]) upstream.timeout = v.duration();
   if (const auto v = section["upstream_host"]) upstream.preserve_host = v.choice({"preserve", "upstream"}) == 0;
   if (const auto v = section["upstream_ca"]) upstream.ca_file = v.path();
+  if (const auto v = section["encoded_slashes"])
+    upstream.encoded_slashes = static_cast<rules::EncodedSlashes>(v.choice({"refuse", "literal"}));
+}
+
+/// A route's patterns add to those of [idempotency].
+void add_patterns(const Value& list, rules::NamePatterns& patterns) {
+  for (const auto& item : list.list()) {
+    const std::string pattern(trim(item.text()));
+    const auto separates = [](unsigned char c) { return c <= ' ' || c == ',' || c == ';' || c == '='; };
+    if (pattern.empty() || pattern.ends_with(':') || std::ranges::any_of(pattern, separates))
+      item.fail(
+          concat("\"", printable(pattern), R"(" is not one name; write a list, such as ["X-Edge-Id", "X-Debug-*"])"));
+    patterns.add(pattern);
+  }
 }
 
 void read_idempotency(const Value& section, const Settings& settings, IdempotencySettings& out) {
   section.allow_only({"required", "wait", "lease", "retention", "remember_refusals", "release_on", "mode", "use_case",
-                      "credential_headers", "max_request_size", "max_reply_size"});
+                      "credential_headers", "ignore_headers", "ignore_cookies", "max_request_size", "max_reply_size"});
   if (const auto v = section["mode"]) {
     const auto mode = v.choice({"guarded", "repeatable", "off", "transactional"});
     out.transactional = mode == 3;
@@ -50,6 +65,8 @@ void read_idempotency(const Value& section, const Settings& settings, Idempotenc
     auto& names = out.credential_headers.emplace();
     for (const auto& item : v.list()) names.push_back(item.header_name());
   }
+  add_patterns(section["ignore_headers"], out.ignore_headers);
+  add_patterns(section["ignore_cookies"], out.ignore_cookies);
   const auto most = std::min(max_body_setting, static_cast<std::int64_t>(settings.max_buffered));
   if (const auto v = section["max_request_size"]) out.max_request_size = v.size(0, most);
   if (const auto v = section["max_reply_size"]) out.max_reply_size = v.size(0, most);
@@ -81,7 +98,7 @@ void read_set_headers(const Value& section, bool verifies_callers, RouteSettings
     if (!http::is_field_name(name) || http::is_framing_field(name)) entry.fail("this header cannot be set");
     const auto value = entry.text();
     if (!http::is_field_value(value)) entry.fail("holds a line break or another control character");
-    const bool secret = entry.uses_environment() || IdempotencySettings{}.is_credential(name);
+    const bool secret = entry.uses_environment() || IdempotencySettings{}.may_be_credential(name);
     if (secret && !verifies_callers) {
       entry.fail("a secret here needs require_identity = true, or anyone who reaches the gateway could use it");
     }
@@ -104,7 +121,7 @@ void read_metering(const Value& budgets, const Settings& settings, RouteSettings
 RouteSettings read_route(const Value& section, Settings& settings) {
   section.allow_only({"match", "limits", "inherit_limits", "cost", "idempotency", "upstream", "upstream_timeout",
                       "upstream_host", "upstream_ca", "strip_prefix", "set_headers", "require_identity", "webhook",
-                      "budgets"});
+                      "budgets", "encoded_slashes"});
   const auto match = section["match"];
   if (!match) section.fail(R"(needs a match, such as match = "POST /orders/{id}")");
   RouteSettings route = settings.unmatched;
@@ -145,11 +162,19 @@ RouteSettings read_route(const Value& section, Settings& settings) {
 
 }  // namespace
 
+bool IdempotencySettings::names_credential(std::string_view header) const {
+  const auto is_it = [&](std::string_view name) { return iequals(name, header); };
+  return is_it("Authorization") || is_it("Cookie") ||
+         (credential_headers && std::ranges::any_of(*credential_headers, is_it));
+}
+
 bool IdempotencySettings::is_credential(std::string_view header) const {
-  if (iequals(header, "Authorization") || iequals(header, "Cookie")) return true;
-  if (credential_headers) {
-    return std::ranges::any_of(*credential_headers, [&](const std::string& name) { return iequals(name, header); });
-  }
+  return names_credential(header) || (!credential_headers && rules::looks_like_credential(header));
+}
+
+bool IdempotencySettings::may_be_credential(std::string_view header) const {
+  if (names_credential(header)) return true;
+  if (credential_headers) return false;
   if (iequals(header, "Idempotency-Key")) return false;
   constexpr std::array<std::string_view, 5> words{"auth", "token", "key", "session", "secret"};
   return std::ranges::any_of(words, [&](auto word) { return icontains(header, word); });

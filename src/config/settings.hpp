@@ -12,6 +12,7 @@
 #include "base/address.hpp"
 #include "http/url.hpp"
 #include "rules/keys.hpp"
+#include "rules/name_patterns.hpp"
 #include "rules/routes.hpp"
 #include "rules/signatures.hpp"
 #include "semel/budget.hpp"
@@ -29,6 +30,7 @@ struct UpstreamSettings {
   bool preserve_host = true;
   /// Empty for the system's authorities.
   std::string ca_file;
+  rules::EncodedSlashes encoded_slashes = rules::EncodedSlashes::refuse;
 };
 
 struct KeyPart {
@@ -37,11 +39,22 @@ struct KeyPart {
   std::string name;
 };
 
+/// A limit's numbers for one caller, tenant or address.
+struct Override {
+  enum class Kind : std::uint8_t { caller, tenant, ip };
+  static constexpr std::array<std::string_view, 3> kind_names{"caller", "tenant", "ip"};
+
+  Kind kind = Kind::caller;
+  std::string name;
+  Limit limit;
+};
+
 struct LimitSettings {
   std::string name;
   Limit limit;
   std::vector<KeyPart> by{{KeyPart::Kind::caller}, {KeyPart::Kind::route}};
-  std::map<std::string, Limit> overrides;
+  /// By their names as they are written.
+  std::map<std::string, Override> overrides;
   Duration max_wait{};
   bool shadow = false;
   /// It counts an LLM call's real usage.
@@ -70,10 +83,16 @@ struct IdempotencySettings {
   std::string use_case;
   /// Besides Authorization and Cookie. None for the rule on names.
   std::optional<std::vector<std::string>> credential_headers;
+  rules::NamePatterns ignore_headers;
+  rules::NamePatterns ignore_cookies;
   std::size_t max_request_size = std::size_t{10} << 20;
   std::size_t max_reply_size = std::size_t{10} << 20;
 
   bool is_credential(std::string_view header) const;
+  /// Authorization, Cookie, or one of the `credential_headers`.
+  bool names_credential(std::string_view header) const;
+  /// A wider rule on names, for where a wrong guess costs nothing. Fingerprints of version 1 depend on it.
+  bool may_be_credential(std::string_view header) const;
 };
 
 struct DestinationSettings {
@@ -195,6 +214,8 @@ struct Settings {
   Duration drain_timeout = std::chrono::seconds{30};
   std::size_t max_connections = 50'000;
   std::size_t max_buffered = std::size_t{256} << 20;
+  /// 0 for the default.
+  std::int64_t max_ledger_size = 0;
 
   IdentitySettings identity;
   std::vector<LimitSettings> limits;

@@ -134,7 +134,8 @@ Problem body_timed_out() {
 Refusal conclude(Request& request, const http::Call& call, Stop stop) {
   switch (stop) {
     case Stop::done: request.exchange.end_reply(); return std::nullopt;
-    case Stop::client_left: request.outcome = "abandoned"; return std::nullopt;
+    case Stop::client_left:
+      return request.exchange.client().evicted ? problem_for(http::no_room(request.exchange.client())) : client_left();
     case Stop::client_fault: return problem_for(*request.exchange.reader().fault());
     case Stop::client_silent:
       if (request.exchange.status() != 0) request.exchange.client().stream.abandon();
@@ -160,8 +161,8 @@ http::Task<Refusal> forward(Request& request) {
     }
     begin_upstream_request(request, call);
     if (head.websocket) call.stream().output() += "Connection: Upgrade\r\nUpgrade: websocket\r\n";
-    if (request.metering != nullptr) {
-      call.end_with(std::exchange(request.metering->body(), {}));
+    if (request.whole_body != nullptr) {
+      call.end_taking(std::exchange(*request.whole_body, {}));
     } else {
       call.end_head(head.chunked, head.content_length);
     }

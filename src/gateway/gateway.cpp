@@ -6,8 +6,9 @@
 
 namespace semel::gateway {
 
-Gateway::Gateway(http::Loop& loop, Common& common, std::shared_ptr<const Plan> plan)
-    : services_{loop, http::Upstreams(loop), LedgerQueue(common.ledger, loop), common.buffered_bytes},
+Gateway::Gateway(http::Loop& loop, Common& common, http::Capacity& capacity, std::shared_ptr<const Plan> plan)
+    : services_{loop, http::Upstreams(loop, common.sizing.idle_upstream_connections), LedgerQueue(common.ledger, loop),
+                http::Clients(loop, capacity)},
       tally_(common.traffic.add_tally()) {
   use(std::move(plan));
 }
@@ -25,11 +26,12 @@ http::Task<> Gateway::handle(http::Exchange& exchange) {
 
   Refusal refusal = find_route(request);
   const bool is_webhook = !refusal && request.route_settings().webhook;
+  if (!refusal && !is_webhook) co_await identify(request);
+  if (!refusal) refusal = take_place(request);
   const auto metering = refusal || is_webhook ? nullptr : Metering::of(request);
-  if (is_webhook) {
+  if (is_webhook && !refusal) {
     refusal = co_await accept_webhook(request, admission);
   } else if (!refusal) {
-    co_await identify(request);
     // A stranger's body is not read and takes nothing from a budget, but still counts against the limits.
     if (metering && !require_identity(request)) refusal = co_await metering->read_call();
     if (!refusal) refusal = co_await apply_limits(request, request.route_settings().limits, admission);

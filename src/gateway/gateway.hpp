@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "gateway/request.hpp"
+#include "gateway/sizing.hpp"
 #include "gateway/traffic.hpp"
 #include "http/server.hpp"
 
@@ -12,15 +13,18 @@ namespace semel::gateway {
 /// What all threads' gateways use together.
 struct Common {
   ledger::KeyLedger& ledger;
-  std::atomic<std::size_t> buffered_bytes{0};
-  std::atomic<std::size_t> connections{0};
+  const Sizing sizing;
+  http::Capacity capacity{sizing.threads, sizing.spare_connections};
   Traffic traffic;
 };
 
 /// Handles one thread's requests.
 class Gateway final : public http::Handler {
  public:
-  Gateway(http::Loop& loop, Common& common, std::shared_ptr<const Plan> plan);
+  /// `capacity` is that of the listener whose connections it gets.
+  Gateway(http::Loop& loop, Common& common, http::Capacity& capacity, std::shared_ptr<const Plan> plan);
+
+  http::Clients& clients() { return services_.clients; }
 
   void use(std::shared_ptr<const Plan> plan);
   const std::shared_ptr<const Plan>& plan() const { return plan_; }

@@ -110,6 +110,19 @@ http::Task<> identify(Request& request) {
   if (!identity.verified && !identity.failure && !from_known_key(request)) from_unverified_credential(request);
 }
 
+Refusal take_place(Request& request) {
+  auto& client = request.exchange.client();
+  const auto& identity = request.identity;
+  request.caller = identity.verified ? http::hash_caller(identity.principal) + (3 * http::hash_caller(identity.tenant))
+                                     : http::hash_caller(request.client);
+  client.caller = request.caller;
+  request.place = request.services.clients.admit_request(request.caller);
+  if (request.place.amount() > 0) return std::nullopt;
+  request.exchange.close_after();
+  return Problem{503, "OVERLOADED", "Too many requests are under way, and this caller has had its share. Try again.",
+                 Problem::Retry::later};
+}
+
 Refusal require_identity(const Request& request) {
   // Browsers send no credentials in a preflight. It is forwarded without the route's set_headers.
   if (!request.route_settings().require_identity || request.identity.verified || request.preflight) return std::nullopt;

@@ -1,9 +1,9 @@
 #include "base/text.hpp"
 #include "gateway/forward.hpp"
 #include "gateway/keyed_run.hpp"
-#include "gateway/metering.hpp"
 #include "gateway/phases.hpp"
 #include "gateway/reply.hpp"
+#include "gateway/same_request.hpp"
 #include "gateway/whole_body.hpp"
 
 namespace semel::gateway {
@@ -36,57 +36,65 @@ Refusal read_key(Request& request) {
 Refusal prepare_claim(const Request& request, std::string_view body, ledger::Claim& claim) {
   const auto& head = request.head;
   const auto& settings = request.route_settings().idempotency;
-  std::vector<rules::Credential> credentials;
-  for (const auto& [name, value] : head.fields) {
-    if (!request.identity.principal.empty()) break;
-    if (settings.is_credential(name) || is_unbelieved_identity(request, name)) credentials.emplace_back(name, value);
-  }
-  if (const auto& others = request.identity.other_credentials; !others.empty()) credentials.emplace_back("", others);
-  // With two types, the upstream could read the body as something other than what was compared.
-  const auto type = head.find("Content-Type");
-  const auto fingerprint = rules::fingerprint(
-      {head.method, head.host, head.path(), head.query(), type.count == 1 ? type.value : "", body, credentials});
-  if (!fingerprint) return Problem{400, "REQUEST_TOO_DEEP", fingerprint.error().message};
-
   claim.scope = {request.identity.tenant, request.identity.principal, settings.use_case, request.key};
   claim.attempt = ledger::make_attempt(rules::gateway_key_digest(claim.scope));
-  claim.fingerprint = *fingerprint;
   claim.request = concat(head.method, " ", head.path().substr(0, max_stored_path));
   claim.lease = settings.lease;
   claim.retention = settings.retention;
   claim.repeatable = settings.policy.repeatable;
   claim.transactional = settings.transactional;
-  return std::nullopt;
+  return fingerprint_request(request, body, claim);
 }
 
-/// A duplicate asks the ledger again and again, since the first request may be running on another instance.
-http::Task<> claim_or_wait(Request& request, ledger::Claim& claim) {
-  co_await request.services.ledger.commit(claim);
-  const auto in_flight = [&] {
-    return claim.found && claim.found->same_request && claim.found->state == KeyState::running;
-  };
-  if (!in_flight()) co_return;
+/// Asks the ledger until it has a last word. A duplicate asks again and again, since the first request may be running
+/// on another instance. `reply_share` gets the memory for a stored reply.
+http::Task<Refusal> claim_or_wait(Request& request, std::string_view body, ledger::Claim& claim,
+                                  BufferShare& reply_share) {
   auto& client = request.exchange.client();
-  const auto deadline = http::now() + request.route_settings().idempotency.wait;
-  for (auto pause = first_poll; in_flight(); pause = std::min(pause * 2, longest_poll)) {
-    const bool in_time = co_await client.signal.wait(std::min(http::now() + pause, deadline));
-    if (!in_time || client.stream.ended()) break;
+  std::optional<http::Instant> deadline;
+  Refusal refusal;
+  for (auto pause = first_poll; !refusal;) {
     co_await request.services.ledger.commit(claim);
+    if (claim.failure) co_return not_recorded(claim, "The request was not sent. Try again.");
+    if (!claim.found) break;
+    const auto& record = *claim.found;
+    if (!record.same_request) {
+      if (claim.only_looks) break;
+      const auto compare = [&] { refusal = compare_with_record(request, body, claim.fingerprint, record.fingerprint); };
+      co_await Examination(request, body, compare);
+      claim.known_as = record.fingerprint;
+    } else if (record.unread_body_bytes > 0) {
+      claim.max_body_bytes = record.unread_body_bytes;
+      if (!reply_share.grow_to(claim.max_body_bytes, claim.max_body_bytes)) refusal = too_much_buffered();
+    } else {
+      if (record.state != KeyState::running) break;
+      if (!deadline) deadline = http::now() + request.route_settings().idempotency.wait;
+      const bool in_time = co_await client.signal.wait(std::min(http::now() + pause, *deadline));
+      if (!in_time || client.stream.ended()) break;
+      pause = std::min(pause * 2, longest_poll);
+    }
   }
+  co_return std::move(refusal);
 }
 
-Refusal answer_from_record(Request& request, const ledger::Claim::Record& record) {
-  if (!record.same_request) {
-    return Problem{
-        422, "IDEMPOTENT_REQUEST_MISMATCH",
-        !request.identity.verified
-            ? "This key was used for a different request, or with different credentials. Send a retry exactly as the "
-              "first time; a new key would run it again. For a retry to survive a refreshed credential, the gateway "
-              "needs [identity] to know who the caller is."
-            : "This key was used for a different request. Use a new key for a new request."};
-  }
+/// Where 0.1 could not read the tenant, it kept the key under another. If this request has a record there, `claim` gets
+/// it.
+http::Task<Refusal> find_former_record(Request& request, std::string_view body, ledger::Claim& claim,
+                                       BufferShare& reply_share) {
+  ledger::Claim former = claim;
+  former.scope.tenant = *request.identity.former_tenant;
+  former.attempt = ledger::make_attempt(rules::gateway_key_digest(former.scope));
+  former.only_looks = true;
+  const auto compute = [&] { former.fingerprint = former_fingerprint(request, body); };
+  co_await Examination(request, body, compute);
+  auto refusal = co_await claim_or_wait(request, body, former, reply_share);
+  if (former.found && former.found->same_request) claim.found = std::move(former.found);
+  co_return std::move(refusal);
+}
+
+Refusal answer_from_record(Request& request, ledger::Claim::Record record) {
   switch (record.state) {
-    case KeyState::finished: send_replay(request, record.reply); return std::nullopt;
+    case KeyState::finished: send_replay(request, std::move(record.reply)); return std::nullopt;
     case KeyState::running: return still_in_flight();
     case KeyState::not_kept:
       return Problem{409, "IDEMPOTENT_REPLY_NOT_KEPT",
@@ -108,41 +116,27 @@ bool is_keyed(const Request& request) {
 }
 
 http::Task<Refusal> forward_once(Request& request) {
-  BufferShare share(request.services.buffered_bytes, request.settings().max_buffered);
+  BufferShare share(request.services.clients.capacity(), request.caller);
+  BufferShare reply_share(request.services.clients.capacity(), request.caller);
   std::string body;
   ledger::Claim claim;
-  // A call to an LLM has been read already.
-  if (request.metering != nullptr) body.swap(request.metering->body());
+  if (request.whole_body != nullptr) body.swap(*request.whole_body);
   auto refusal = read_key(request);
   if (!refusal)
     refusal =
         co_await read_whole_body(request.exchange, request.route_settings().idempotency.max_request_size, share, body);
   const auto prepare = [&] { refusal = prepare_claim(request, body, claim); };
   if (!refusal) co_await Examination(request, body, prepare);
+  if (!refusal && request.identity.former_tenant)
+    refusal = co_await find_former_record(request, body, claim, reply_share);
+  if (!refusal && !claim.found) refusal = co_await claim_or_wait(request, body, claim, reply_share);
   if (refusal) co_return std::move(refusal);
+  if (claim.found) co_return answer_from_record(request, std::move(*claim.found));
 
-  co_await claim_or_wait(request, claim);
-  if (claim.failure) {
-    co_return Problem{503, "LEDGER_UNAVAILABLE",
-                      "The key cannot be recorded now, so the request was not sent. Try again.", Problem::Retry::later};
-  }
-  if (claim.found) {
-    if (!share.grow_to(claim.found->reply.body.size())) co_return too_much_buffered();
-    refusal = answer_from_record(request, *claim.found);
-  } else {
-    auto run = std::make_unique<KeyedRun>(request, claim.attempt);
-    auto running = run->execute(request, std::move(body));
-    refusal = co_await running;
-    if (!run->finished()) KeyedRun::finish(std::move(run));
-  }
-
-  // A large reply counts against the budget until a slow client has taken it.
-  auto& client = request.exchange.client();
-  if (request.exchange.replied() && client.stream.unsent() > BufferShare::free_bytes) {
-    claim.found.reset();
-    share.hold(client.stream.unsent());
-    co_await client.send_rest();
-  }
+  auto run = std::make_unique<KeyedRun>(request, claim);
+  auto running = run->execute(request, std::move(body), share);
+  refusal = co_await running;
+  if (!run->finished()) KeyedRun::finish(std::move(run), std::move(request.place));
   co_return std::move(refusal);
 }
 

@@ -16,6 +16,7 @@ constexpr Duration late_reply_patience = 10min;
 /// For each thread.
 constexpr std::size_t max_awaited_late_replies = 1'024;
 constexpr Duration settle_retry_interval = 250ms;
+constexpr Duration memory_poll_interval = 20ms;
 
 }  // namespace
 
@@ -39,18 +40,19 @@ Problem outcome_unknown() {
           Problem::Retry::never};
 }
 
-KeyedRun::KeyedRun(const Request& request, const ledger::Attempt& attempt)
+KeyedRun::KeyedRun(const Request& request, const ledger::Claim& claim)
     : services_(request.services),
       plan_(request.plan),
       route_(request.route_settings()),
       call_(services_.upstreams, request.route->origin, request.exchange.signal()),
-      // A reply that is dropped is lost for good, so replies may use twice the memory at which requests are refused.
-      share_(services_.buffered_bytes, 2 * plan_->settings.max_buffered) {
-  settlement_.attempt = attempt;
+      share_(services_.clients.capacity(), request.caller) {
+  settlement_.attempt = claim.attempt;
+  settlement_.writer = claim.writer;
+  settlement_.retention = claim.retention;
   settlement_.transactional = route_.idempotency.transactional;
 }
 
-http::Task<Refusal> KeyedRun::execute(Request& request, std::string body) {
+http::Task<Refusal> KeyedRun::execute(Request& request, std::string body, BufferShare& body_share) {
   const auto timeout = route_.upstream.timeout;
   if (!call_.reuse_connection(false)) {
     const auto connected = co_await call_.connect(timeout);
@@ -61,13 +63,11 @@ http::Task<Refusal> KeyedRun::execute(Request& request, std::string body) {
   }
   begin_upstream_request(request, call_);
   if (settlement_.transactional) append_attempt_fields(call_.stream().output());
-  call_.end_with(std::exchange(body, {}));
+  call_.end_taking(std::exchange(body, {}));
   call_.stream().flush();
+  body_share.release();
 
-  auto reception = receive(&request);
-  for (; reception == Reception::incomplete; reception = receive(&request)) {
-    if (!co_await request.exchange.signal().wait(call_.stream().active_at() + timeout)) break;
-  }
+  const auto reception = co_await await_reply(&request, request.exchange.signal(), timeout);
   if (settlement_.transactional) co_return co_await conclude_transaction(request, reception);
   if (reception == Reception::not_stored) {
     auto received = std::exchange(settlement_.reply, {call_.reply().status}).body;
@@ -81,9 +81,41 @@ http::Task<Refusal> KeyedRun::execute(Request& request, std::string body) {
     request.exchange.end_reply();
   } else {
     begin_reply(request);
-    request.exchange.end_with(settlement_.reply.body);
+    request.exchange.end_taking(std::move(settlement_.reply.body));
   }
   co_return std::nullopt;
+}
+
+// A reply that is dropped is lost for good, so one that finds no memory waits in the upstream's connection.
+http::Task<KeyedRun::Reception> KeyedRun::await_reply(Request* listener, http::Signal& signal, Duration silence) {
+  const auto began = http::now();
+  auto listening_since = began;
+  auto reception = receive(listener);
+  for (; reception == Reception::incomplete || reception == Reception::paused; reception = receive(listener)) {
+    auto deadline = std::max(listening_since, call_.stream().active_at()) + silence;
+    if (reception == Reception::paused) {
+      listening_since = http::now() + memory_poll_interval;
+      deadline = std::min(listening_since, began + silence + late_reply_patience);
+    }
+    // Nobody waits for a late reply, so one that trickles gets no more time for that.
+    if (listener == nullptr) deadline = std::min(deadline, began + silence);
+    if (!co_await signal.wait(deadline)) co_return Reception::incomplete;
+  }
+  co_return reception;
+}
+
+bool KeyedRun::make_room_for_input() {
+  auto& body = settlement_.reply.body;
+  const auto length = call_.reply().content_length;
+  const auto arrived = body.size() + call_.stream().input().size();
+  const auto needed = std::min(arrived, length.value_or(arrived));
+  if (needed <= body.capacity()) return true;
+  const auto capacity = length ? *length
+                               : std::max(needed, std::min(body.size() * 2, route_.idempotency.max_reply_size +
+                                                                                (2 * http::Stream::high_water)));
+  if (!share_.grow_or_overdraw(capacity)) return false;
+  reserve_exactly(body, capacity);
+  return true;
 }
 
 void KeyedRun::begin_reply(Request& request) {
@@ -120,8 +152,9 @@ KeyedRun::Reception KeyedRun::receive(Request* listener) {
   if (call_.reply().status == 101) return Reception::lost;
   if (!has_head_) take_head(listener);
   if (settlement_.state != KeyState::finished) return Reception::not_stored;
+  if (!call_.reader().done() && !make_room_for_input()) return Reception::paused;
 
-  // The size limit bounds what a slow client can make this hold, so the upstream is never paused.
+  // The size limit bounds what a slow client can make this hold, so the upstream is never paused for the client.
   const bool mirrored = streaming_ && listener != nullptr;
   auto& body = settlement_.reply.body;
   auto* metering = listener != nullptr ? listener->metering : nullptr;
@@ -133,7 +166,7 @@ KeyedRun::Reception KeyedRun::receive(Request* listener) {
   for (auto piece = call_.read_body(); !piece.empty(); piece = call_.read_body()) keep(piece);
   if (call_.reader().done()) keep({});
   if (mirrored) listener->exchange.flush();
-  if (body.size() > route_.idempotency.max_reply_size || !share_.grow_to(body.size())) {
+  if (body.size() > route_.idempotency.max_reply_size) {
     settlement_.state = KeyState::not_kept;
     return Reception::not_stored;
   }
@@ -161,6 +194,8 @@ http::Task<Refusal> KeyedRun::pass_on(Request& request, std::string received) {
     exchange.end_head(length_for_client(request, call_.reply()));
     exchange.write_body(received);
   }
+  std::string().swap(received);
+  share_.release();
   http::Relay relay(exchange, call_, route_.upstream.timeout, request.metering);
   const auto stop = co_await relay.run();
   co_return conclude(request, call_, stop);
@@ -186,17 +221,13 @@ http::Task<Refusal> KeyedRun::give_up(Request& request, Reception reception) {
   co_return outcome_unknown();
 }
 
-http::Detached KeyedRun::finish(std::unique_ptr<KeyedRun> run) {
+http::Detached KeyedRun::finish(std::unique_ptr<KeyedRun> run, [[maybe_unused]] FairShare::Hold place) {
   auto& loop = run->services_.loop;
   http::Signal signal(loop);
   run->call_.watch(signal);
 
   if (run->reply_may_come_) {
-    const auto deadline = http::now() + late_reply_patience;
-    auto reception = run->receive(nullptr);
-    for (; reception == Reception::incomplete; reception = run->receive(nullptr)) {
-      if (!co_await signal.wait(deadline)) break;
-    }
+    const auto reception = co_await run->await_reply(nullptr, signal, late_reply_patience);
     --run->services_.awaited_late_replies;
     auto& settlement = run->settlement_;
     if (reception == Reception::incomplete || reception == Reception::lost) {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "gateway/buffer_budget.hpp"
+#include "gateway/buffer_share.hpp"
 #include "gateway/request.hpp"
 #include "http/call.hpp"
 
@@ -12,19 +12,22 @@ namespace semel::gateway {
 /// What happens between a key's claim and its settlement. It does not depend on the client staying.
 class KeyedRun {
  public:
-  KeyedRun(const Request& request, const ledger::Attempt& attempt);
+  KeyedRun(const Request& request, const ledger::Claim& claim);
 
-  /// Sends the request, records the outcome, and only then answers the client.
-  http::Task<Refusal> execute(Request& request, std::string body);
+  /// Sends the request, records the outcome, and only then answers the client. It releases the body's share once it is
+  /// sent.
+  http::Task<Refusal> execute(Request& request, std::string body, BufferShare& body_share);
 
   /// Goes on, apart from the client's connection, with whatever `execute` had to leave: a reply that may still come, or
   /// an outcome that the ledger could not take.
-  static http::Detached finish(std::unique_ptr<KeyedRun> run);
+  static http::Detached finish(std::unique_ptr<KeyedRun> run, FairShare::Hold place);
   bool finished() const { return settled_ && !reply_may_come_; }
 
  private:
   enum class Reception : std::uint8_t {
     incomplete,
+    /// More has come, and there is no memory for it now.
+    paused,
     /// The whole reply is in the settlement.
     whole,
     /// The settlement is known, and the reply is not part of it.
@@ -32,7 +35,10 @@ class KeyedRun {
     lost,
   };
 
+  /// Receives until the reply has ended, or the upstream has been silent for `silence`.
+  http::Task<Reception> await_reply(Request* listener, http::Signal& signal, Duration silence);
   Reception receive(Request* listener);
+  bool make_room_for_input();
   void take_head(Request* listener);
   http::Task<bool> settle();
   http::Task<Refusal> pass_on(Request& request, std::string received);

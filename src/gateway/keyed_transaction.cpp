@@ -51,8 +51,9 @@ http::Task<Refusal> KeyedRun::conclude_transaction(Request& request, Reception r
   // An unknown key's fence stays open, so a receipt that comes later still settles it.
   co_await await_transaction(request.exchange.signal(), remembered ? KeyState::finished : KeyState::unknown);
 
-  if (const auto& receipt = settlement_.receipt) {
-    send_receipt(request, *receipt, status == receipt->status ? &call_.reply() : nullptr);
+  if (auto& receipt = settlement_.receipt) {
+    const auto* first_reply = status == receipt->status ? &call_.reply() : nullptr;
+    send_receipt(request, std::move(*receipt), first_reply);
     co_return std::nullopt;
   }
   if (settlement_.failure) co_return reply_not_stored();

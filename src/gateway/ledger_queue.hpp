@@ -20,6 +20,7 @@ class LedgerQueue {
 
     void await_suspend(std::coroutine_handle<> waiter) const {
       operation.failure.reset();
+      operation.over_share = false;
       operation.done = [&loop = queue.loop_, waiter] { loop.post([waiter] { waiter.resume(); }); };
       if (queue.batch_.empty()) queue.loop_.post([&owner = queue] { owner.ledger_.submit(owner.batch_); });
       list.push_back(&operation);

@@ -12,8 +12,7 @@ constexpr std::string_view absent = "-";
 constexpr std::string_view repeated = "+";
 
 void append_address(std::string& key, const Address& address) {
-  // An IPv6 subscriber is given a whole /56 to choose addresses from.
-  const auto counted = address.is_v4() ? address : address.masked(56);
+  const auto counted = address.subscriber();
   key += '@';
   key.append(reinterpret_cast<const char*>(counted.bytes.data()), counted.bytes.size());
 }
@@ -52,7 +51,17 @@ void append_part(std::string& key, const Request& request, const config::KeyPart
 }  // namespace
 
 void append_limit_key(std::string& key, const Request& request, const config::LimitSettings& limit) {
-  for (const auto& part : limit.by) append_part(key, request, part);
+  // A preflight is the browser's doing and has no credentials. It must not use up its caller's limit, nor be a way past
+  // it.
+  const auto tells_callers_apart = [](const config::KeyPart& part) { return part.kind != PartKind::route; };
+  const bool counts_apart = request.preflight && std::ranges::any_of(limit.by, tells_callers_apart);
+  if (counts_apart) {
+    key += "preflight";
+    append_address(key, request.client);
+  }
+  for (const auto& part : limit.by) {
+    if (!counts_apart || !tells_callers_apart(part)) append_part(key, request, part);
+  }
 }
 
 }  // namespace semel::gateway

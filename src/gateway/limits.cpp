@@ -5,6 +5,7 @@
 #include "gateway/limit_key.hpp"
 #include "gateway/metering.hpp"
 #include "gateway/phases.hpp"
+#include "gateway/reply.hpp"
 
 namespace semel::gateway {
 namespace {
@@ -17,11 +18,13 @@ struct Applied {
 using AppliedLimits = boost::container::static_vector<Applied, Admission::max_charges>;
 
 const Quota& quota_for(const Request& request, const PlannedLimit& limit) {
-  if (limit.overrides.empty()) return limit.standard;
+  using Kind = config::Override::Kind;
+  if (limit.settings.overrides.empty()) return limit.standard;
   const auto& identity = request.identity;
-  auto found = limit.overrides.find(identity.verified ? identity.principal : request.client.text());
-  if (found == limit.overrides.end() && !identity.tenant.empty()) found = limit.overrides.find(identity.tenant);
-  return found == limit.overrides.end() ? limit.standard : found->second;
+  const auto* found = identity.verified ? limit.override_for(Kind::caller, identity.principal)
+                                        : limit.override_for(Kind::ip, request.client.text());
+  if (found == nullptr && !identity.tenant.empty()) found = limit.override_for(Kind::tenant, identity.tenant);
+  return found != nullptr ? *found : limit.standard;
 }
 
 AppliedLimits add_charges(const Request& request, std::span<const std::size_t> limits, Admission& admission) {
@@ -30,11 +33,6 @@ AppliedLimits add_charges(const Request& request, std::span<const std::size_t> l
   for (const auto index : limits) {
     const auto& limit = request.plan->limits[index];
     const auto& settings = limit.settings;
-    // A preflight is the browser's doing, so it counts only where everyone is counted together.
-    const auto tells_callers_apart = [](const config::KeyPart& part) {
-      return part.kind != config::KeyPart::Kind::route;
-    };
-    if (request.preflight && std::ranges::any_of(settings.by, tells_callers_apart)) continue;
     if (settings.counts_tokens && request.metering == nullptr) continue;
     if (request.only_asked && settings.limit.algorithm == Algorithm::concurrent) continue;
     key.clear();
@@ -75,7 +73,10 @@ void describe_standing(Request& request, const AppliedLimits& applied, const Adm
   }
 
   const auto& decision = admission.decision(*tightest);
-  const Time reset = decision.at - std::get<2>(tightness(*tightest));
+  Time reset = decision.at - std::get<2>(tightness(*tightest));
+  // Counters run on a steady clock, and the client compares this with the time of day.
+  const auto step = wall_clock().now() - decision.at;
+  if (std::chrono::abs(step) > std::chrono::seconds{1}) reset += step;
   request.standing.legacy_from = out.size() + 2;
   request.standing.remaining = decision.remaining;
   append(out, "\r\nX-RateLimit-Limit: ", applied[*tightest].quota->limit.capacity(),
@@ -148,8 +149,9 @@ http::Task<Refusal> apply_limits(Request& request, std::span<const std::size_t> 
     co_await client.signal.wait(http::now() + admission.poll_after());
     if (!client.stream.ended() || admission.is_asking()) status = admission.poll();
   }
+  if (request.metering != nullptr) request.metering->end_wait(status);
+  if (status == Admission::Status::waiting && client.stream.ended()) co_return client_left();
   if (request.settings().admin) count_decisions(applied, admission);
-  if (request.metering != nullptr) request.metering->end_wait(status == Admission::Status::admitted);
   describe_standing(request, applied, admission);
   note_shadow_refusals(request, applied, admission);
   if (status != Admission::Status::admitted) co_return too_many(request, applied, admission);

@@ -44,12 +44,13 @@ Metering::Metering(Request& request, LlmProvider provider, std::string_view endp
     : request_(request),
       provider_(provider),
       endpoint_(endpoint),
-      share_(request.services.buffered_bytes, request.settings().max_buffered) {
+      share_(request.services.clients.capacity(), request.caller) {
   request.metering = this;
 }
 
 Metering::~Metering() {
   request_.metering = nullptr;
+  request_.whole_body = nullptr;
   if (!admitted_) return;
   if (!sent_ && reservation_) reservation_->cancel();
   if (!sent_) return;
@@ -76,6 +77,7 @@ http::Task<Refusal> Metering::read_call() {
   if (refusal) co_return std::move(refusal);
   const auto read = [this] { call_ = LlmCall::read(body_); };
   co_await Examination(request_, body_, read);
+  request_.whole_body = &body_;
   request_bytes_ = std::ssize(body_);
   if (endpoint_ == "embeddings") call_.max_output = 0;
   for (const auto index : request_.route_settings().budgets) {
@@ -108,11 +110,12 @@ void Metering::add_budget(Admission& admission) {
   reservation_.emplace(*budget_->budget, only_a_request ? LlmCall{.max_output = 0} : call_, admission, patience());
 }
 
-void Metering::end_wait(bool admitted) {
+void Metering::end_wait(Admission::Status status) {
+  const bool admitted = status == Admission::Status::admitted;
   if (budget_ != nullptr) {
     budget_->counts.waiting.add(-1);
     budget_->counts.waits.observe(steady_clock().now() - queued_at_);
-    (admitted ? budget_->counts.admitted : budget_->counts.refused).add();
+    if (status != Admission::Status::waiting) (admitted ? budget_->counts.admitted : budget_->counts.refused).add();
   }
   admitted_ = admitted;
   if (!admitted) return;
@@ -121,10 +124,13 @@ void Metering::end_wait(bool admitted) {
   if (hides_usage_) rules::ask_for_usage(body_, call_);
 }
 
-void Metering::begin_sending() { sent_ = true; }
+void Metering::begin_sending() {
+  sent_ = true;
+  // The upstream's stream counts the body from here on.
+  share_.release();
+}
 
 void Metering::take_head(const http::Head& reply) {
-  share_.release();
   if (reservation_) reservation_->observe(reply.status, [&](std::string_view name) { return reply.find(name).value; });
   if (budget_ != nullptr && reply.status == 429) budget_->counts.provider_refused.add();
   // A refusal has used no tokens of the caller's.

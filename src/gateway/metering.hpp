@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gateway/buffer_budget.hpp"
+#include "gateway/buffer_share.hpp"
 #include "gateway/request.hpp"
 #include "http/relay.hpp"
 
@@ -27,10 +27,8 @@ class Metering final : public http::BodyFilter {
   /// After the limits' charges.
   void add_budget(Admission& admission);
   const PlannedBudget* budget() const { return budget_; }
-  void end_wait(bool admitted);
+  void end_wait(Admission::Status status);
 
-  /// For the upstream. The caller may empty it.
-  std::string& body() { return body_; }
   void begin_sending();
   void take_head(const http::Head& reply);
   /// The reply loses bytes on its way, so its length no longer holds.

@@ -13,6 +13,9 @@ Refusal find_route(Request& request);
 /// Fills in the identity. Bad credentials refuse nothing yet, so that limits still count those who try them.
 http::Task<> identify(Request& request);
 
+/// Gives the request a place among those under way, unless its caller has had its share.
+Refusal take_place(Request& request);
+
 /// Charges every limit or none, waiting where a limit allows it. `admission` holds the request's concurrent slots.
 http::Task<Refusal> apply_limits(Request& request, std::span<const std::size_t> limits, Admission& admission);
 

@@ -11,9 +11,8 @@ Result<> plan_routes(Plan& plan) {
   http::Origins origins;
   const auto planned = [&](const config::RouteSettings& settings) -> Result<Route> {
     Route route{&settings, settings.match.empty() ? "" : settings.pattern.shape()};
-    const auto& [url, timeout, preserve_host, ca_file] = settings.upstream;
-    if (!url) return route;
-    auto origin = origins.make(*url, ca_file);
+    if (!settings.upstream.url) return route;
+    auto origin = origins.make(*settings.upstream.url, settings.upstream.ca_file);
     if (!origin) return origin.error();
     route.origin = std::move(*origin);
     return route;
@@ -27,6 +26,7 @@ Result<> plan_routes(Plan& plan) {
     if (!route) return route.error();
     plan.routes.push_back(std::move(*route));
     plan.router.add(settings.pattern);
+    if (settings.webhook && !settings.pattern.method.empty()) plan.webhook_methods.insert(settings.pattern.method);
   }
   return {};
 }
@@ -85,9 +85,10 @@ void plan_limits(Plan& plan, const Plan* previous) {
     const auto* old = old_limits[settings.name];
     PlannedLimit limit{settings,
                        plan_quota(plan, settings, "", settings.limit, old != nullptr ? &old->standard : nullptr)};
-    for (const auto& [who, numbers] : settings.overrides) {
-      const bool had = old != nullptr && old->overrides.contains(who);
-      limit.overrides[who] = plan_quota(plan, settings, who, numbers, had ? &old->overrides.at(who) : nullptr);
+    for (const auto& [who, override] : settings.overrides) {
+      const auto* had = old != nullptr ? old->override_for(override.kind, override.name) : nullptr;
+      limit.overrides.at(static_cast<std::size_t>(override.kind))[override.name] =
+          plan_quota(plan, settings, who, override.limit, had);
     }
     plan.limits.push_back(std::move(limit));
   }
@@ -127,6 +128,12 @@ void add_limiters(const Plan& plan, const config::DestinationSettings& settings,
 }
 
 }  // namespace
+
+const Quota* PlannedLimit::override_for(config::Override::Kind kind, std::string_view name) const {
+  const auto& of_kind = overrides.at(static_cast<std::size_t>(kind));
+  const auto found = of_kind.find(name);
+  return found == of_kind.end() ? nullptr : &found->second;
+}
 
 Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, std::shared_ptr<CounterStore> counters,
                                                 const Plan* previous, Use use) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,8 +29,12 @@ struct Quota {
 struct PlannedLimit {
   const config::LimitSettings& settings;
   Quota standard;
-  std::map<std::string, Quota, std::less<>> overrides;
+  /// For each kind of config::Override, by name.
+  std::array<std::map<std::string, Quota, std::less<>>, 3> overrides;
   LimitCounts counts{settings.name};
+
+  /// Null if there is none.
+  const Quota* override_for(config::Override::Kind kind, std::string_view name) const;
 };
 
 struct PlannedBudget {
@@ -62,6 +67,8 @@ struct Plan {
   rules::Router router;
   std::vector<Route> routes;
   Route unmatched;
+  /// Those that webhook routes name.
+  std::set<std::string> webhook_methods;
   std::vector<PlannedLimit> limits;
   std::vector<PlannedBudget> budgets;
   relay::Targets targets;

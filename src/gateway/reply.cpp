@@ -55,14 +55,14 @@ std::string in_providers_shape(LlmProvider provider, const Problem& problem) {
   return out;
 }
 
-void send_stored(Request& request, const ledger::StoredReply& reply, std::string_view more_fields) {
+void send_stored(Request& request, ledger::StoredReply reply, std::string_view more_fields) {
   auto& out = request.exchange.begin_reply(reply.status, http::reason_for(reply.status));
   append(out, reply.headers, more_fields, request.standing.fields, reply.status >= 500 ? do_not_retry_fields : "");
   expose_fields(out, request);
   // A receipt, or an operator's reply, has no CORS fields of the application's.
   const auto allows = [](std::string_view fields) { return icontains(fields, "Access-Control-Allow-Origin:"); };
   if (!allowed_origin(request).empty() && !allows(reply.headers) && !allows(more_fields)) allow_origin(out, request);
-  request.exchange.end_with(reply.body);
+  request.exchange.end_taking(std::move(reply.body));
 }
 
 }  // namespace
@@ -96,12 +96,12 @@ std::string storable_fields(const http::Head& reply, const config::IdempotencySe
   return out;
 }
 
-void send_replay(Request& request, const ledger::StoredReply& reply) {
+void send_replay(Request& request, ledger::StoredReply reply) {
   request.outcome = "replayed";
-  send_stored(request, reply, "Idempotent-Replayed: true\r\n");
+  send_stored(request, std::move(reply), "Idempotent-Replayed: true\r\n");
 }
 
-void send_receipt(Request& request, const ledger::StoredReply& receipt, const http::Head* upstream) {
+void send_receipt(Request& request, ledger::StoredReply receipt, const http::Head* upstream) {
   constexpr std::array<std::string_view, 5> of_the_body{"Content-Type", "Content-Encoding", "Content-Digest",
                                                         "Content-MD5", "ETag"};
   const auto stored = concat("\n", receipt.headers);
@@ -112,12 +112,12 @@ void send_receipt(Request& request, const ledger::StoredReply& receipt, const ht
       continue;
     http::append_field(more, field.name, field.value);
   }
-  send_stored(request, receipt, more);
+  send_stored(request, std::move(receipt), more);
 }
 
 void send_problem(Request& request, const Problem& problem) {
   request.outcome = problem.code;
-  if (request.exchange.status() != 0) return;
+  if (request.exchange.status() != 0 || problem.status == 0) return;
   auto& out = request.exchange.begin_reply(problem.status, http::reason_for(problem.status));
   append(out, "Date: ", http::current_date(), "\r\nContent-Type: application/",
          request.metering != nullptr ? "json" : "problem+json", "\r\nCache-Control: no-store\r\n",
@@ -125,11 +125,23 @@ void send_problem(Request& request, const Problem& problem) {
   if (problem.retry == Problem::Retry::later) http::append_field(out, "Retry-After", problem.retry_after_seconds);
   if (problem.retry == Problem::Retry::never) out += do_not_retry_fields;
   if (problem.status == 401) out += "WWW-Authenticate: Bearer\r\n";
+  if (problem.status == 405) http::append_field(out, "Allow", problem.allow);
   allow_origin(out, request);
   expose_fields(out, request);
 
   request.exchange.end_with(request.metering != nullptr ? in_providers_shape(request.metering->provider(), problem)
                                                         : problem_json(problem));
+}
+
+Problem client_left() { return {0, "abandoned"}; }
+
+Problem not_recorded(const ledger::Operation& operation, std::string_view consequence) {
+  if (!operation.over_share)
+    return {503, "LEDGER_UNAVAILABLE", concat("The ledger is down or full. ", consequence), Problem::Retry::later};
+  constexpr std::int64_t retry_after_seconds = 30;
+  return {503, "OVERLOADED",
+          concat("The ledger is short of space, and this caller has used up its share. ", consequence),
+          Problem::Retry::later, retry_after_seconds};
 }
 
 std::string problem_json(const Problem& problem) {

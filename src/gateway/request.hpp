@@ -9,7 +9,7 @@
 
 #include "gateway/ledger_queue.hpp"
 #include "gateway/plan.hpp"
-#include "http/exchange.hpp"
+#include "http/clients.hpp"
 
 namespace semel::gateway {
 
@@ -18,8 +18,7 @@ struct Services {
   http::Loop& loop;
   http::Upstreams upstreams;
   LedgerQueue ledger;
-  /// Of keyed bodies, over all threads.
-  std::atomic<std::size_t>& buffered_bytes;
+  http::Clients clients;
   std::size_t awaited_late_replies = 0;
 };
 
@@ -34,6 +33,8 @@ struct Problem {
   std::int64_t retry_after_seconds = 1;
   /// The items of `violated-policies`, as JSON.
   std::string violated;
+  /// The methods that a 405 names.
+  std::string allow;
 };
 
 /// What a phase gives when it ends the request with a problem.
@@ -47,6 +48,8 @@ struct Identity {
   bool verified = false;
   /// With a principal that is not verified, the credentials besides it. They may be what tells two people apart.
   std::string other_credentials;
+  /// The tenant under which 0.1 kept this caller's keys, if that was another.
+  std::optional<std::string> former_tenant;
   /// Set if the request's credentials failed verification.
   Refusal failure;
 };
@@ -76,13 +79,20 @@ struct Request {
   const Route* route = nullptr;
   rules::Segments segments;
   Identity identity;
+  /// Whose share of connections, memory and the ledger it uses.
+  CallerHash caller = 0;
+  /// Its place among the requests under way.
+  FairShare::Hold place;
   Standing standing;
+  /// Set if the body has been read already. Whoever sends it takes it.
+  std::string* whole_body = nullptr;
   /// Set for a call to an LLM.
   Metering* metering = nullptr;
 
   // For the access log.
   std::string_view outcome = "forwarded";
   std::string key;
+  std::string differs;
   std::string shadow_refusals;
 
   const config::Settings& settings() const { return plan->settings; }

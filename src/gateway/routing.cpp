@@ -44,6 +44,41 @@ void find_client(Request& request) {
   }
 }
 
+const Route& route_of(const Plan& plan, const rules::RouteMatch& match) {
+  return match.route ? plan.routes[*match.route] : plan.unmatched;
+}
+
+/// An encoded slash stays in its segment if that leads to an upstream which is known to read it so.
+rules::RouteMatch match_route(const Plan& plan, std::string_view method, std::string_view path) {
+  constexpr auto literal = rules::EncodedSlashes::literal;
+  if (path.find('%') != std::string_view::npos) {
+    auto match = plan.router.match(method, path, literal);
+    if (route_of(plan, match).settings->upstream.encoded_slashes == literal) return match;
+  }
+  return plan.router.match(method, path);
+}
+
+/// An application's webhook handler may take any method, and trusts what reaches it. Providers check a URL with GET or
+/// HEAD, so those pass, as does a method for which the webhook's very path has a route of its own.
+Refusal guard_webhook_path(const Request& request) {
+  const auto& head = request.head;
+  const auto& route = request.route_settings();
+  if (route.webhook || ((head.method == "GET" || head.method == "HEAD") && !head.has_request_body()))
+    return std::nullopt;
+  const auto path_of = [](std::string_view shape) { return shape.substr(shape.find(' ') + 1); };
+  for (const auto& method : request.plan->webhook_methods) {
+    const auto match = match_route(*request.plan, method, head.path());
+    const auto& other = route_of(*request.plan, match);
+    if (!other.settings->webhook) continue;
+    if (iequals(route.pattern.method, head.method) && path_of(request.route->shape) == path_of(other.shape)) continue;
+    return Problem{.status = 405,
+                   .code = "METHOD_NOT_ALLOWED",
+                   .detail = concat("This is a webhook's path, which takes only a signed ", method, "."),
+                   .allow = concat(method, ", GET, HEAD")};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Refusal find_route(Request& request) {
@@ -53,8 +88,8 @@ Refusal find_route(Request& request) {
                       head.find("Access-Control-Request-Method").count > 0;
 
   const auto path = head.path();
-  auto match = request.plan->router.match(head.method, path);
-  request.route = match.route ? &request.plan->routes[*match.route] : &request.plan->unmatched;
+  auto match = match_route(*request.plan, head.method, path);
+  request.route = &route_of(*request.plan, match);
   request.segments = std::move(match.segments);
   const auto& route = request.route_settings();
   if (!route.upstream.url && !request.only_asked)
@@ -65,14 +100,15 @@ Refusal find_route(Request& request) {
   const auto& usual = request.settings().unmatched;
   const bool exempts = !route.inherit_limits || route.cost == 0 || route.stripped_segments > 0 ||
                        !route.set_headers.empty() || (usual.idempotency.enabled && !route.idempotency.enabled);
-  const bool escapes = route.upstream.url && !route.upstream.url->target.empty() &&
-                       rules::climbs_out(rules::without_segments(path, route.stripped_segments));
+  const bool escapes =
+      route.upstream.url && !route.upstream.url->target.empty() &&
+      rules::climbs_out(rules::without_segments(path, route.stripped_segments), route.upstream.encoded_slashes);
   if (match.ambiguous || (match.uncertain && exempts) || escapes) {
     return Problem{400, "PATH_AMBIGUOUS",
                    "Servers read this path in different ways. Send it without dot segments, semicolons, backslashes or "
                    "encoded slashes."};
   }
-  return std::nullopt;
+  return request.only_asked ? std::nullopt : guard_webhook_path(request);
 }
 
 }  // namespace semel::gateway

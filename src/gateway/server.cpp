@@ -1,11 +1,8 @@
 #include "gateway/server.hpp"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <thread>
 
-#include "base/file.hpp"
+#include "base/process_limits.hpp"
 #include "base/text.hpp"
 #include "counters/store.hpp"
 #include "gateway/gateway.hpp"
@@ -15,27 +12,18 @@ namespace {
 
 using Phase = http::Loop::Phase;
 
-/// This many connections past the limit are told so. Any more are closed unanswered.
-constexpr std::size_t max_refused_connections = 1'024;
-
-/// Those it may run on, or fewer if its container has a quota.
-std::int64_t usable_cpus() {
-  cpu_set_t allowed;
-  std::int64_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  if (const auto text = read_file("/sys/fs/cgroup/cpu.max", 64)) {
-    std::string_view rest = *text;
-    const auto quota = to_integer(cut(rest, ' '));
-    const auto period = to_integer(cut(rest, '\n'));
-    if (quota > 0 && period > 0) cpus = std::min(cpus, (*quota + *period - 1) / *period);
-  }
-  return cpus;
+Sizing sizing_for(const config::Settings& settings) {
+  return Sizing::of(settings, allow_all_descriptors(), usable_memory());
 }
 
 }  // namespace
 
 class Server::Worker {
  public:
-  explicit Worker(Server& server) : server_(server), gateway_(loop_, *server.common_, server.plan_) {}
+  explicit Worker(Server& server)
+      : server_(server),
+        loop_(&server.common_->capacity.memory),
+        gateway_(loop_, *server.common_, server.common_->capacity, server.plan_) {}
 
   http::Loop& loop() { return loop_; }
   Gateway& gateway() { return gateway_; }
@@ -54,16 +42,7 @@ class Server::Worker {
     loop_.post([this, phase] { loop_.enter(std::max(phase, loop_.phase())); });
   }
 
-  http::Detached serve(http::Accepted accepted) {
-    const auto open = ++server_.common_->connections;
-    const auto most = gateway_.plan()->settings.max_connections;
-    if (open > most + max_refused_connections) {
-      close(accepted.socket);
-    } else {
-      co_await http::serve(loop_, accepted, gateway_, open <= most);
-    }
-    --server_.common_->connections;
-  }
+  void serve(const http::Accepted& accepted) { http::serve(gateway_.clients(), accepted, gateway_); }
 
  private:
   Server& server_;
@@ -81,15 +60,17 @@ Result<std::unique_ptr<Server>> Server::start(config::Settings settings, std::sh
                                               ledger::KeyLedger& ledger) {
   auto plan = Plan::build(std::move(settings), std::move(counters), nullptr);
   if (!plan) return plan.error();
-  auto server = std::make_unique<Server>(ledger);
+  auto server = std::make_unique<Server>(std::make_unique<Common>(ledger, sizing_for((*plan)->settings)));
   server->plan_ = std::move(*plan);
-  const auto threads = server->settings().threads > 0 ? server->settings().threads : usable_cpus();
-  for (auto i = threads; i > 0; --i) server->workers_.push_back(std::make_unique<Worker>(*server));
+  server->apply_bounds();
+  for (auto i = server->common_->sizing.threads; i > 0; --i)
+    server->workers_.push_back(std::make_unique<Worker>(*server));
 
   Result<std::unique_ptr<http::Listener>> listener;
   if (server->settings().has_gateway()) {
+    const auto dispatch = [&self = *server](const http::Accepted& accepted) { self.dispatch(accepted); };
     listener = http::Listener::open(server->workers_.front()->loop(), server->settings().listen,
-                                    [&self = *server](const http::Accepted& accepted) { self.dispatch(accepted); });
+                                    server->common_->capacity.reception(dispatch));
   }
   if (listener && *listener) {
     server->listener_ = std::move(*listener);
@@ -101,7 +82,7 @@ Result<std::unique_ptr<Server>> Server::start(config::Settings settings, std::sh
   return server;
 }
 
-Server::Server(ledger::KeyLedger& ledger) : common_(std::make_unique<Common>(ledger)) {}
+Server::Server(std::unique_ptr<Common> common) : common_(std::move(common)) {}
 
 Server::~Server() {
   workers_.front()->loop().post([this] {
@@ -115,6 +96,17 @@ Server::~Server() {
 }
 
 const config::Settings& Server::settings() const { return plan_->settings; }
+
+void Server::apply_bounds() {
+  const auto sizing = sizing_for(settings());
+  if (!sizing.bound_by.empty() && settings().has_gateway() && sizing.connections != common_->capacity.max_connections)
+    log::info(concat(sizing.bound_by, " allows ", sizing.connections, " connections, fewer than max_connections"));
+  common_->capacity.max_connections = sizing.connections;
+  common_->capacity.max_sockets = sizing.sockets;
+  common_->capacity.requests.set_limit(sizing.requests);
+  common_->capacity.memory.set_limit(static_cast<std::int64_t>(settings().max_buffered));
+  common_->ledger.status().max_size = settings().max_ledger_size;
+}
 
 void Server::dispatch(const http::Accepted& accepted) {
   auto& worker = *workers_[next_worker_++ % workers_.size()];
@@ -132,6 +124,7 @@ Result<> Server::reload(config::Settings settings) {
   auto plan = Plan::build(std::move(settings), plan_->counters, plan_.get());
   if (!plan) return plan.error();
   plan_ = std::move(*plan);
+  apply_bounds();
   for (const auto& worker : workers_) {
     worker->loop().post([&gateway = worker->gateway(), next = plan_] { gateway.use(next); });
   }

@@ -26,7 +26,7 @@ class Server {
   static Result<std::unique_ptr<Server>> start(config::Settings settings, std::shared_ptr<CounterStore> counters,
                                                ledger::KeyLedger& ledger);
 
-  explicit Server(ledger::KeyLedger& ledger);
+  explicit Server(std::unique_ptr<Common> common);
   /// Cuts short whatever is still running, and waits for the threads.
   ~Server();
   Server(const Server&) = delete;
@@ -47,6 +47,7 @@ class Server {
  private:
   class Worker;
 
+  void apply_bounds();
   void dispatch(const http::Accepted& accepted);
 
   std::shared_ptr<const Plan> plan_;

@@ -1,10 +1,15 @@
 #include "base/json.hpp"
 #include "gateway/forward.hpp"
 #include "gateway/phases.hpp"
+#include "gateway/reply.hpp"
 #include "gateway/whole_body.hpp"
+#include "rules/webhook_event.hpp"
 
 namespace semel::gateway {
 namespace {
+
+/// How long an event takes up space, as a rule.
+constexpr Duration delivered_retention = std::chrono::days{7};
 
 /// A provider may send one event to two of a route's URLs, and then means both.
 std::string place_in_route(const Request& request) {
@@ -17,20 +22,41 @@ std::string place_in_route(const Request& request) {
   return place;
 }
 
+/// Only names that can be nothing else. A provider may well put what the application needs in "X-Event-Key".
+bool is_stored_nowhere(const Request& request, std::string_view header) {
+  static const rules::NamePatterns well_known("X-Api-Key Api-Key X-Auth-Token X-Access-Token");
+  const auto& settings = request.route_settings().idempotency;
+  return settings.names_credential(header) || (!settings.credential_headers && well_known.matches(header));
+}
+
+/// Events with one id and different values of `place` are different events.
 void describe_event(const Request& request, const config::DestinationSettings& settings, const std::string& id,
-                    ledger::Event& event) {
-  const auto place = place_in_route(request);
+                    const std::string& place, ledger::Event& event) {
   event.attempt.digest = rules::webhook_event_digest(settings.destination.name, place, id);
   event.message.destination = settings.destination.name;
   event.message.id = place.empty() ? id : concat(id, "@", to_hex(bytes_of(event.attempt.digest).substr(0, 8)));
 
   const auto& scheme = *settings.scheme;
-  append(event.head, request.head.method, " ");
+  event.head = concat(request.head.method, " ");
   append_upstream_head(event.head, request, [&](std::string_view name) {
-    return request.route_settings().idempotency.is_credential(name) && !scheme.writes(name) &&
-           !iequals(name, scheme.id_header);
+    return is_stored_nowhere(request, name) && !scheme.writes(name) && !iequals(name, scheme.id_header);
   });
   http::append_field(event.head, "Semel-Event-Id", event.message.id);
+}
+
+/// The first event with an id is stored under that id alone, which is where 0.1 looks for it too.
+http::Task<> store_event(Request& request, const config::DestinationSettings& settings,
+                         const rules::WebhookEvent& named, ledger::Event& event) {
+  const auto place = place_in_route(request);
+  const auto source = http::hash_caller(settings.destination.name);
+  event.writer = {source, source + http::hash_caller(place)};
+  event.retention = delivered_retention;
+  event.variant = named.variant;
+  describe_event(request, settings, named.id, place, event);
+  co_await request.services.ledger.commit(event);
+  if (event.failure || !event.known_variant || rules::is_same_event(*event.known_variant, named.variant)) co_return;
+  describe_event(request, settings, named.id, concat(place, "/", rules::lasting_part(named.variant)), event);
+  co_await request.services.ledger.commit(event);
 }
 
 void acknowledge(Request& request, std::string_view outcome, std::string_view body) {
@@ -52,17 +78,18 @@ http::Task<Refusal> accept_webhook(Request& request, Admission& admission) {
     ambiguous = ambiguous || found.count > 1;
     return found.value;
   };
-  BufferShare share(request.services.buffered_bytes, request.settings().max_buffered);
+  BufferShare share(request.services.clients.capacity(), request.caller);
   ledger::Event event;
   auto& body = event.message.payload;
   auto refusal = co_await read_whole_body(request.exchange, webhook.max_size, share, body);
   Result<rules::WebhookEvent> named;
   const auto verify = [&] {
-    const auto verified = rules::verify_webhook(*settings.scheme, headers, body, wall_clock().now());
-    if (!verified) refusal = Problem{401, "SIGNATURE_INVALID", verified.error().message};
-    if (!settings.scheme->id_header.empty()) headers(settings.scheme->id_header);
+    const auto key = rules::verify_webhook(*settings.scheme, headers, body, wall_clock().now());
+    if (!key) refusal = Problem{401, "SIGNATURE_INVALID", key.error().message};
+    if (!settings.scheme->id_header.empty())
+      rules::provider_header(*settings.scheme, headers, settings.scheme->id_header);
     if (ambiguous) refusal = Problem{401, "SIGNATURE_INVALID", "A header of the signature was sent more than once."};
-    if (!refusal) named = rules::read_webhook_event(*settings.scheme, headers, body);
+    if (!refusal) named = rules::read_webhook_event(*settings.scheme, headers, body, *key);
   };
   if (!refusal) co_await Examination(request, body, verify);
   // Forgers must not use up what the provider needs, so the two are never charged to one counter.
@@ -72,17 +99,21 @@ http::Task<Refusal> accept_webhook(Request& request, Admission& admission) {
   if (refusal) co_return std::move(refusal);
 
   if (!named) co_return Problem{400, "EVENT_ID_MISSING", named.error().message};
-  if (named->challenge) {
-    acknowledge(request, "challenge", concat(R"({"challenge":)", json_quoted(*named->challenge), "}\n"));
+  if (named->kind == rules::WebhookEvent::Kind::challenge) {
+    acknowledge(request, "challenge", concat(R"({"challenge":)", json_quoted(named->challenge), "}\n"));
     co_return std::nullopt;
   }
+  if (named->kind == rules::WebhookEvent::Kind::question) {
+    request.whole_body = &body;
+    auto forwarding = forward(request);
+    refusal = co_await forwarding;
+    request.whole_body = nullptr;
+    co_return std::move(refusal);
+  }
   request.key = named->id;
-  describe_event(request, settings, named->id, event);
-  co_await request.services.ledger.commit(event);
-  if (event.failure)
-    co_return Problem{503, "LEDGER_UNAVAILABLE", "The event cannot be stored now. Send it again.",
-                      Problem::Retry::later};
-  acknowledge(request, event.duplicate ? "replayed" : "accepted", "{\"received\":true}\n");
+  co_await store_event(request, settings, *named, event);
+  if (event.failure) co_return not_recorded(event, "The event was not stored. Send it again.");
+  acknowledge(request, event.known_variant ? "replayed" : "accepted", "{\"received\":true}\n");
   co_return std::nullopt;
 }
 

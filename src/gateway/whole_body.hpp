@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gateway/buffer_budget.hpp"
+#include "gateway/buffer_share.hpp"
 #include "gateway/request.hpp"
 
 namespace semel::gateway {
@@ -13,24 +13,21 @@ Problem too_much_buffered();
 /// Awaits work whose time grows with a body. For a large one it runs on another thread, so that the loop's other
 /// requests go on.
 template <class Work>
-class [[nodiscard]] Examination : public std::suspend_always {
+class [[nodiscard]] Examination : public http::Aside<Work> {
  public:
   Examination(const Request& request, std::string_view body, const Work& work)
-      : loop_(request.services.loop), is_small_(body.size() <= max_bytes_on_loop), work_(work) {}
+      : http::Aside<Work>(request.services.loop, work), is_small_(body.size() <= max_bytes_on_loop) {}
 
   bool await_ready() const {
-    if (is_small_) work_();
+    if (is_small_) this->work()();
     return is_small_;
   }
-  void await_suspend(std::coroutine_handle<> waiter) const { loop_.run_aside(std::cref(work_), waiter); }
 
  private:
   /// About a millisecond of parsing.
   static constexpr std::size_t max_bytes_on_loop = std::size_t{256} << 10;
 
-  http::Loop& loop_;
   bool is_small_;
-  const Work& work_;
 };
 
 }  // namespace semel::gateway

@@ -4,7 +4,7 @@ if(NOT TARGET Boost::url)
 endif()
 
 semel_folder(http
-  SOURCES call.cpp exchange.cpp head.cpp listener.cpp loop.cpp reader.cpp relay.cpp server.cpp stream.cpp
+  SOURCES call.cpp clients.cpp exchange.cpp head.cpp listener.cpp loop.cpp reader.cpp relay.cpp server.cpp stream.cpp
           upstreams.cpp url.cpp
   PUBLIC semel_base
   PRIVATE Boost::url OpenSSL::SSL)

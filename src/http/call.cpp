@@ -5,13 +5,13 @@ namespace semel::http {
 Call::~Call() {
   if (!connection_.stream || !reader_.done() || !request_ended_) return;
   const bool clean = stream().unsent() == 0 && stream().input().empty() && !stream().ended() && !stream().broken();
-  if (clean && reply().keep_alive && reply().status != 101) Upstreams::give_back(pool_, std::move(connection_));
+  if (clean && reply().keep_alive && reply().status != 101) upstreams_.give_back(pool_, std::move(connection_));
 }
 
 bool Call::reuse_connection(bool repeatable) {
   // Nothing would wait for the reply, so the request must not leave.
   if (signal_->loop().phase() == Loop::Phase::aborting) return false;
-  auto idle = Upstreams::take_idle(pool_, repeatable);
+  auto idle = upstreams_.take_idle(pool_, repeatable);
   if (!idle) return false;
   connection_ = std::move(*idle);
   stream().watch(signal_);
@@ -50,6 +50,12 @@ void Call::end_request() {
 void Call::end_with(std::string_view body) {
   end_head(false, body.size());
   write_body(body);
+  end_request();
+}
+
+void Call::end_taking(std::string body) {
+  end_head(false, body.size());
+  writer_.take(stream(), std::move(body), true);
   end_request();
 }
 

@@ -31,6 +31,8 @@ class Call {
   void end_request();
   /// `end_head`, `write_body` and `end_request`.
   void end_with(std::string_view body);
+  /// The same, for a body that is needed no more.
+  void end_taking(std::string body);
 
   /// Whether the final reply's head is there. 1xx replies before it go to `client`, if one is given.
   bool read_head(Exchange* client = nullptr);

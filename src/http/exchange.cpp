@@ -6,13 +6,17 @@ namespace {
 /// An unwanted body up to this size is read and dropped, so that the connection can be used again.
 constexpr std::uint64_t max_skipped_body_bytes = 65'536;
 
+constexpr Duration last_words_time = std::chrono::milliseconds{10};
+
 }  // namespace
 
 Task<> Client::send_rest() {
   stream.flush_now();
-  const Instant since = now();
+  const Instant began = now();
   while (stream.unsent() > 0 && !stream.broken()) {
-    if (!co_await signal.wait(std::max(since, stream.active_at()) + timeout)) stream.abandon();
+    // An evicted client gets only what the kernel takes at once.
+    if (!co_await signal.wait(evicted ? began + last_words_time : std::max(began, stream.active_at()) + timeout))
+      stream.abandon();
   }
 }
 
@@ -59,7 +63,7 @@ void Exchange::end_head(std::optional<std::uint64_t> length) {
     framing = head.http_1_1 ? Framing::chunked : Framing::until_close;
   }
 
-  keep_alive_ = keep_alive_ && reader_.has_head() && head.keep_alive && status_ != 101 &&
+  keep_alive_ = keep_alive_ && reader_.has_head() && head.keep_alive && status_ != 101 && !client_.evicted &&
                 framing != Framing::until_close && (reader_.done() || can_skip_body()) &&
                 client_.signal.loop().phase() == Loop::Phase::serving;
   if (status_ == 101) {
@@ -85,6 +89,13 @@ void Exchange::end_reply() {
 void Exchange::end_with(std::string_view body) {
   end_head(status_ == 304 ? std::nullopt : std::optional(body.size()));
   write_body(body);
+  end_reply();
+}
+
+void Exchange::end_taking(std::string body) {
+  end_head(status_ == 304 ? std::nullopt : std::optional(body.size()));
+  body_bytes_ += body.size();
+  writer_.take(client_.stream, std::move(body), false);
   end_reply();
 }
 

@@ -11,6 +11,8 @@
 
 namespace semel::http {
 
+class Exchange;
+
 /// A client's connection.
 struct Client {
   Signal signal;
@@ -21,6 +23,19 @@ struct Client {
   /// How long it may stay silent while it is being read from or written to.
   Duration timeout{};
 
+  // What Clients needs in order to choose a connection to close.
+  /// Of its latest request, or else of its address.
+  CallerHash caller = 0;
+  /// The request that it is in.
+  const Exchange* exchange = nullptr;
+  /// When its request's head was whole, or else when it became idle.
+  Instant since;
+  /// Of a body that is being read into memory.
+  std::size_t body_bytes = 0;
+  bool has_been_served = false;
+  /// It was chosen, and its input has been ended.
+  bool evicted = false;
+
   /// Waits until the output has left. A client that takes none of it for `timeout` is cut off.
   Task<> send_rest();
 };
@@ -29,13 +44,17 @@ struct Client {
 /// handler returns.
 class Exchange {
  public:
-  explicit Exchange(Client& client) : client_(client) {}
+  explicit Exchange(Client& client) : client_(client) { client_.exchange = this; }
+  ~Exchange() { client_.exchange = nullptr; }
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
 
   Client& client() { return client_; }
   const Client& client() const { return client_; }
   Signal& signal() { return client_.signal; }
 
   Reader& reader() { return reader_; }
+  const Reader& reader() const { return reader_; }
   const Head& request() const { return reader_.head(); }
   /// As Reader::read_body. The first call tells a client that waits for 100 Continue to go on.
   std::string_view read_body();
@@ -52,6 +71,8 @@ class Exchange {
   void end_reply();
   /// `end_head`, `write_body` and `end_reply`.
   void end_with(std::string_view body);
+  /// The same, for a body that is needed no more.
+  void end_taking(std::string body);
   void flush() { client_.stream.flush(); }
 
   /// 0 until a reply has begun.

@@ -11,8 +11,8 @@ namespace {
 
 class Acceptor : public std::enable_shared_from_this<Acceptor> {
  public:
-  Acceptor(asio::io_context& io, const Tcp::endpoint& endpoint, std::function<void(const Accepted&)> on_accept)
-      : acceptor_(io, endpoint), pause_(io), v6_(endpoint.address().is_v6()), on_accept_(std::move(on_accept)) {
+  Acceptor(asio::io_context& io, const Tcp::endpoint& endpoint, Reception reception)
+      : acceptor_(io, endpoint), pause_(io), v6_(endpoint.address().is_v6()), reception_(std::move(reception)) {
     acceptor_.non_blocking(true);
   }
 
@@ -35,27 +35,30 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   /// Sockets are accepted bare, because they go to the loops of other threads. Returns the errno that ended the run.
   int accept_waiting() {
     for (int taken = 0; taken < SOMAXCONN; ++taken) {
+      if (!reception_.has_room()) return EBUSY;
       Tcp::endpoint peer;
       auto size = static_cast<socklen_t>(peer.capacity());
       const int socket = accept4(acceptor_.native_handle(), peer.data(), &size, SOCK_CLOEXEC);
       if (socket < 0) return errno;
-      on_accept_({socket, v6_, from_asio(peer.address())});
+      reception_.take({socket, v6_, from_asio(peer.address())});
     }
     return EAGAIN;
   }
 
   void accept_or_pause() {
     const int error = accept_waiting();
-    if (error != EMFILE && error != ENFILE && error != ENOBUFS && error != ENOMEM) return start();
-    if (throttle_.due()) log::error("cannot accept connections: " + std::generic_category().message(error));
-    pause_.expires_after(std::chrono::milliseconds{50});
+    const bool exhausted = error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM;
+    if (!exhausted && error != EBUSY) return start();
+    if (exhausted && throttle_.due())
+      log::error("cannot accept connections: " + std::generic_category().message(error));
+    pause_.expires_after(std::chrono::milliseconds{exhausted ? 50 : 1});
     pause_.async_wait([self = shared_from_this()](ErrorCode /*never cancelled*/) { self->start(); });
   }
 
   Tcp::acceptor acceptor_;
   asio::steady_timer pause_;
   bool v6_;
-  std::function<void(const Accepted&)> on_accept_;
+  Reception reception_;
   log::Throttle throttle_;
 };
 
@@ -77,15 +80,14 @@ class OpenListener final : public Listener {
 
 }  // namespace
 
-Result<std::unique_ptr<Listener>> Listener::open(Loop& loop, const HostPort& address,
-                                                 std::function<void(const Accepted&)> on_accept) {
+Result<std::unique_ptr<Listener>> Listener::open(Loop& loop, const HostPort& address, Reception reception) {
   try {
     auto& io = loop.state().io;
     const auto found = Tcp::resolver(io).resolve(address.host, std::to_string(address.port), Tcp::resolver::passive);
     const auto v4 = std::ranges::find_if(found, [](const auto& e) { return e.endpoint().address().is_v4(); });
     const auto endpoint = (v4 != found.end() ? v4 : found.begin())->endpoint();
     return std::unique_ptr<Listener>(
-        std::make_unique<OpenListener>(std::make_shared<Acceptor>(io, endpoint, std::move(on_accept))));
+        std::make_unique<OpenListener>(std::make_shared<Acceptor>(io, endpoint, std::move(reception))));
   } catch (const boost::system::system_error& failure) {
     return Error{concat("cannot listen on ", address.text(), ": ", failure.code().message())};
   }

@@ -17,11 +17,17 @@ struct Accepted {
   Address peer;
 };
 
+/// What a listener does with new connections.
+struct Reception {
+  /// While this is false, they wait in the kernel's queue.
+  std::function<bool()> has_room;
+  std::function<void(const Accepted&)> take;
+};
+
 /// Accepts connections until it is destroyed.
 class Listener {
  public:
-  static Result<std::unique_ptr<Listener>> open(Loop& loop, const HostPort& address,
-                                                std::function<void(const Accepted&)> on_accept);
+  static Result<std::unique_ptr<Listener>> open(Loop& loop, const HostPort& address, Reception reception);
   virtual ~Listener() = default;
 
   /// With the port that the system chose, if 0 was asked for.

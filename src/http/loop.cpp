@@ -65,7 +65,7 @@ void Turn::run() {
   scheduled_ = false;
 }
 
-Loop::Loop() : state_(std::make_unique<State>()) {}
+Loop::Loop(FairShare* memory) : memory_(memory), state_(std::make_unique<State>()) {}
 Loop::~Loop() = default;
 
 void Loop::run() {

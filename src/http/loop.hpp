@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 
+#include "base/fair_share.hpp"
 #include "semel/clock.hpp"
 
 namespace semel::http {
@@ -25,7 +26,8 @@ class Loop {
     aborting,
   };
 
-  Loop();
+  /// Its streams count their buffers in `memory`, if one is given, which has to outlive it.
+  explicit Loop(FairShare* memory = nullptr);
   ~Loop();
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
@@ -38,6 +40,8 @@ class Loop {
   /// Runs `work` on the loop's second thread, and then resumes `waiter` on the loop.
   void run_aside(std::function<void()> work, std::coroutine_handle<> waiter);
 
+  FairShare* memory() const { return memory_; }
+
   Phase phase() const { return phase_; }
   /// Wakes every Signal, so that its coroutine sees the new phase.
   void enter(Phase phase);
@@ -46,8 +50,25 @@ class Loop {
   State& state() { return *state_; }
 
  private:
+  FairShare* memory_;
   std::unique_ptr<State> state_;
   Phase phase_ = Phase::serving;
+};
+
+/// Awaits `work`, which runs on the loop's second thread.
+template <class Work>
+class [[nodiscard]] Aside : public std::suspend_always {
+ public:
+  Aside(Loop& loop, const Work& work) : loop_(loop), work_(work) {}
+
+  void await_suspend(std::coroutine_handle<> waiter) const { loop_.run_aside(std::cref(work_), waiter); }
+
+ protected:
+  const Work& work() const { return work_; }
+
+ private:
+  Loop& loop_;
+  const Work& work_;
 };
 
 /// Where one coroutine waits for anything to happen: bytes on any of its streams, a deadline, or another thread.

@@ -223,6 +223,7 @@ bool Reader::read_head(Stream& stream) {
     parse_head(stream, input, false);
   }
   if (!has_head_ && !fault_ && stream.ended()) fault_ = {Kind::cut, "The connection ended before the headers did."};
+  if (!has_head_ && !input.empty()) stream.need_more();
   return has_head_;
 }
 
@@ -257,6 +258,7 @@ std::string_view Reader::read_body(Stream& stream) {
     fault_ = step.fault;
     if (!step.body.empty()) return step.body;
     if (!step.needs_more) continue;
+    if (!stream.input().empty()) stream.need_more();
     if (stream.input().size() > max_chunk_line_bytes) {
       fault_ = {Kind::malformed, "A chunk's first line, or the trailers, are larger than 16 KiB."};
     } else if (stream.ended()) {

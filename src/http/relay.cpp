@@ -56,7 +56,7 @@ std::pair<Instant, Relay::Stop> Relay::patience(Instant since) const {
 Task<Relay::Stop> Relay::run() {
   auto& client = exchange_.client().stream;
   const bool replying = exchange_.status() != 0;
-  for (const Instant since = call_.stream().active_at();;) {
+  for (const Instant since = now();;) {
     if (!replying || !client.input().empty()) ended_before_reply_ = client.ended();
     move_request_body();
     if (const auto& fault = exchange_.reader().fault()) {

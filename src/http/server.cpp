@@ -50,7 +50,8 @@ Task<Next> serve_request(Client& client, Handler& handler, bool admitted) {
     }
   }
   if (reader.fault()) fault = reader.fault();
-  if (!admitted) fault = {Fault::Kind::overloaded, "There are too many open connections."};
+  if (!admitted || client.evicted) fault = no_room(client);
+  client.since = stream.active_at();
 
   if (fault) {
     exchange.close_after();
@@ -70,21 +71,32 @@ Task<Next> serve_request(Client& client, Handler& handler, bool admitted) {
 
 }  // namespace
 
-Task<> serve(Loop& loop, Accepted accepted, Handler& handler, bool admitted) {
+Fault no_room(const Client& client) {
+  return {Fault::Kind::overloaded,
+          client.evicted && client.exchange->reader().has_head()
+              ? "The request's body had stalled while the gateway was short of room. Try again."
+              : "There are too many open connections. Try again."};
+}
+
+Detached serve(Clients& clients, Accepted accepted, Handler& handler) {
+  auto& loop = clients.loop();
   const auto& tls = handler.options().tls;
   Client client{Signal(loop), Stream::accept(loop, accepted.socket, accepted.v6, tls ? &*tls : nullptr), accepted.peer,
                 accepted.peer.text(), tls.has_value()};
   auto& stream = client.stream;
   stream.watch(&client.signal);
+  client.caller = hash_caller(client.address);
+  client.since = stream.active_at();
+  const Clients::Entry entry(clients, client);
+  const bool admitted = entry.admitted();
 
   Duration patience = admitted ? handler.options().client_timeout : linger_time;
-  Instant idle_since = stream.active_at();
   client.timeout = patience;
   while (!stream.input().empty() || !stream.ended()) {
     if (stream.input().empty()) {
       stream.shrink();
       if (loop.phase() != Loop::Phase::serving) patience = drain_grace;
-      if (!co_await client.signal.wait(idle_since + patience)) break;
+      if (!co_await client.signal.wait(client.since + patience)) break;
       continue;
     }
     if (admitted) client.timeout = handler.options().client_timeout;
@@ -92,7 +104,13 @@ Task<> serve(Loop& loop, Accepted accepted, Handler& handler, bool admitted) {
     if (next == Next::close) co_return;
     if (next == Next::still_idle) continue;
     patience = handler.options().idle_timeout;
-    idle_since = now();
+    client.since = now();
+    client.has_been_served = true;
+  }
+  // Its first request may be on its way.
+  if (client.evicted && !client.has_been_served && stream.established()) {
+    Exchange exchange(client);
+    handler.refuse(exchange, no_room(client));
   }
   co_await client.send_rest();
 }

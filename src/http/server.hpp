@@ -3,8 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "http/exchange.hpp"
-#include "http/listener.hpp"
+#include "http/clients.hpp"
 #include "http/task.hpp"
 
 namespace semel::http {
@@ -29,8 +28,10 @@ class Handler {
   virtual void refuse(Exchange& exchange, const Fault& fault) = 0;
 };
 
-/// Serves a connection's requests, in order, until it closes. Without `admitted` it is only told that the server is
-/// full.
-Task<> serve(Loop& loop, Accepted accepted, Handler& handler, bool admitted);
+/// Serves the requests of a connection from Capacity::reception, in order, until it closes.
+Detached serve(Clients& clients, Accepted accepted, Handler& handler);
+
+/// Why a connection or a request was given no room, or lost it.
+Fault no_room(const Client& client);
 
 }  // namespace semel::http

@@ -18,9 +18,15 @@ using TlsStream = asio::ssl::stream<Socket&>;
 constexpr std::size_t plain_landing_bytes = 2'048;
 constexpr std::size_t tls_landing_bytes = 16'384;
 constexpr std::size_t idle_buffer_bytes = 2'048;
+/// Buffers that take less together are part of what a connection costs.
+constexpr std::size_t min_counted_bytes = 8'192;
+/// An output buffer that has held a whole body is given back as soon as it is empty.
+constexpr std::size_t max_kept_output_bytes = Stream::high_water * 4;
+constexpr std::size_t short_read_bytes = 16'384;
+constexpr std::size_t progress_bytes = 16'384;
 
-void release_if_large(std::string& buffer) {
-  if (buffer.empty() && buffer.capacity() > idle_buffer_bytes) std::string().swap(buffer);
+void release_if_larger(std::string& buffer, std::size_t most) {
+  if (buffer.empty() && buffer.capacity() > most) std::string().swap(buffer);
 }
 
 }  // namespace
@@ -30,9 +36,14 @@ class Stream::Driver final : public State, public Participant, public std::enabl
  public:
   Driver(Loop& loop, ssl_st* session)
       : loop_(loop),
+        memory_(loop.memory()),
         socket_(loop.state().io.get_executor()),
         tls_(session != nullptr ? std::make_unique<TlsStream>(socket_, session) : nullptr),
         landing_(tls_ ? tls_landing_bytes : plain_landing_bytes) {}
+
+  ~Driver() override { set_buffer_bytes(0); }
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
 
   void adopt(int socket, bool v6) {
     ErrorCode error;
@@ -49,7 +60,14 @@ class Stream::Driver final : public State, public Participant, public std::enabl
   }
 
   void resume_reading() {
-    if (!reading_ && wants_input()) read(shared_from_this());
+    if (reading_ || !wants_input()) return;
+    progress_at = now();
+    read(shared_from_this());
+  }
+
+  void need_more() {
+    needs_more_ = true;
+    resume_reading();
   }
 
   void wake_coroutine() override { notify(); }
@@ -73,6 +91,22 @@ class Stream::Driver final : public State, public Participant, public std::enabl
   }
 
   void flush_now(std::string_view more = {}) {
+    send(more);
+    shrink_output(max_kept_output_bytes);
+  }
+
+  void shrink_output(std::size_t most) {
+    release_if_larger(output, most);
+    release_if_larger(sending, most);
+    count_buffers();
+  }
+
+  void count_buffers() {
+    const auto bytes = received_.capacity() + output.capacity() + sending.capacity();
+    set_buffer_bytes(bytes < min_counted_bytes ? 0 : bytes);
+  }
+
+  void send(std::string_view more) {
     if (broken) return output.clear();
     const auto total = output.size() + more.size();
     std::size_t written = 0;
@@ -91,6 +125,7 @@ class Stream::Driver final : public State, public Participant, public std::enabl
     if (writing_) return;
     sending.swap(output);
     sent = written_of_output;
+    progress_at = now();
     write(shared_from_this());
   }
 
@@ -140,7 +175,25 @@ class Stream::Driver final : public State, public Participant, public std::enabl
     socket_.shutdown(Socket::shutdown_send, ignored);
   }
 
-  bool wants_input() const { return established && !ended && input.size() < high_water; }
+  void set_buffer_bytes(std::size_t bytes) {
+    if (bytes == buffer_bytes) return;
+    if (memory_ != nullptr) memory_->add_to_total(static_cast<std::int64_t>(bytes - buffer_bytes));
+    buffer_bytes = bytes;
+  }
+
+  bool memory_is_short() const { return memory_ != nullptr && memory_->total() > memory_->limit() / 8 * 5; }
+
+  bool wants_input() const {
+    return established && !ended && input.size() < high_water && (input.empty() || needs_more_ || !memory_is_short());
+  }
+
+  void note_activity(std::size_t bytes) {
+    active_at = now();
+    moved_ += bytes;
+    if (moved_ < progress_bytes) return;
+    moved_ = 0;
+    progress_at = active_at;
+  }
 
   void start(ErrorCode error, TlsStream::handshake_type side) {
     if (!error) socket_.set_option(Tcp::no_delay(true), error);
@@ -197,14 +250,17 @@ class Stream::Driver final : public State, public Participant, public std::enabl
   void receive(ErrorCode error, std::size_t count) {
     // What did not fit in the landing is read straight into its place.
     const bool overflowed = !error && !tls_ && count == landing_.size();
-    const auto rest = overflowed ? std::min(socket_.available(error), high_water) : 0;
+    const auto rest =
+        overflowed ? std::min(socket_.available(error), memory_is_short() ? short_read_bytes : high_water) : 0;
     received_.consume(received_.size() - input.size());
     const auto room = received_.prepare(count + rest);
     std::copy_n(landing_.data(), count, static_cast<char*>(room.data()));
     if (rest > 0) count += socket_.read_some(room + count, error);
     received_.commit(count);
     input = {static_cast<const char*>(received_.data().data()), received_.size()};
-    if (count > 0) active_at = now();
+    needs_more_ = false;
+    count_buffers();
+    if (count > 0) note_activity(count);
     if (error && error != asio::error::would_block) fail_input(error);
   }
 
@@ -214,7 +270,7 @@ class Stream::Driver final : public State, public Participant, public std::enabl
       auto& driver = *self;
       driver.writing_ = false;
       driver.sent += count;
-      driver.active_at = now();
+      driver.note_activity(count);
       if (error) driver.fail_output(error);
       if (driver.sent < driver.sending.size()) return driver.write(std::move(self));
       driver.sending.clear();
@@ -231,11 +287,15 @@ class Stream::Driver final : public State, public Participant, public std::enabl
   }
 
   Loop& loop_;
+  FairShare* memory_;
   Socket socket_;
   std::unique_ptr<TlsStream> tls_;
   std::vector<char> landing_;
   /// Ends with the input.
   boost::beast::flat_buffer received_;
+  /// Since `progress_at`.
+  std::size_t moved_ = 0;
+  bool needs_more_ = false;
   bool reading_ = false;
   bool writing_ = false;
   bool flush_planned_ = false;
@@ -261,6 +321,18 @@ void Stream::consume(std::size_t count) {
   driver().resume_reading();
 }
 
+void Stream::need_more() { driver().need_more(); }
+
+void Stream::take_output(std::string bytes) {
+  flush_now();
+  if (output().empty()) {
+    output() = std::move(bytes);
+  } else {
+    output() += bytes;
+  }
+  driver().count_buffers();
+}
+
 void Stream::flush() { driver().flush(); }
 void Stream::flush_now(std::string_view more) { driver().flush_now(more); }
 bool Stream::still_open() { return driver().still_open(); }
@@ -272,10 +344,7 @@ void Stream::shrink() {
   shrink_output();
 }
 
-void Stream::shrink_output() {
-  release_if_large(state_->output);
-  release_if_large(state_->sending);
-}
+void Stream::shrink_output() { driver().shrink_output(idle_buffer_bytes); }
 
 void Stream::close() {
   if (state_) driver().close();

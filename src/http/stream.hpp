@@ -48,9 +48,19 @@ class Stream {
   /// When bytes last came in or went out.
   Instant active_at() const { return state_->active_at; }
 
+  /// When it last got through a fair amount of bytes, or had no more to send or no room to read. A trickle does not
+  /// count.
+  Instant progress_at() const { return state_->progress_at; }
+  /// For a connection that has been idle and is used again: its silence is timed from `at`.
+  void restart_clock(Instant at) { state_->active_at = at; }
+  /// What its buffers take, if that is more than any connection's.
+  std::size_t buffer_bytes() const { return state_->buffer_bytes; }
+
   /// Good until the coroutine next waits, even past `consume`.
   std::string_view input() const { return state_->input; }
   void consume(std::size_t count);
+  /// The input that is there is of no use without more. While memory is short, it reads ahead only then.
+  void need_more();
 
   /// To append to. It is sent when flushed.
   std::string& output() { return state_->output; }
@@ -59,6 +69,9 @@ class Stream {
   /// For a caller that is going to wait until nothing is unsent. `more` follows the output, and is copied only as far
   /// as the kernel does not take it.
   void flush_now(std::string_view more = {});
+  /// Adds to the output with no copy, after sending what was there. That is worth it from this size.
+  static constexpr std::size_t min_taken_over_bytes = high_water * 2;
+  void take_output(std::string bytes);
   std::size_t unsent() const { return state_->output.size() + state_->sending.size() - state_->sent; }
 
   /// Asks the kernel whether the peer has closed, which the loop may not have heard yet.
@@ -68,6 +81,8 @@ class Stream {
   void shrink_output();
   /// Tells the peer that no more output will come. Call it with nothing unsent.
   void end_output();
+  /// Acts as if the peer had stopped sending.
+  void end_input() { state_->ended = true; }
   /// Breaks the stream and makes `close` reset the connection, so that the peer cannot take what it got for the whole.
   void abandon();
   void close();
@@ -80,6 +95,8 @@ class Stream {
     std::string sending;
     std::size_t sent = 0;
     Instant active_at = now();
+    Instant progress_at = active_at;
+    std::size_t buffer_bytes = 0;
     std::string failure;
     bool established = false;
     bool ended = false;

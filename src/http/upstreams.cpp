@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t max_idle_connections = 1'024;
+constexpr std::size_t max_idle_in_pool = 1'024;
 constexpr Duration max_idle_time = 30s;
 constexpr Duration max_idle_time_unrepeatable = 500ms;
 /// Also a busy connection is replaced, so that traffic follows a name that has moved.
@@ -38,13 +38,14 @@ Result<Origin> Origins::make(const Url& url, const std::string& ca_file) {
   return Origin{url.server, contexts_.at(ca_file), concat(url.server.text(), " tls ", ca_file)};
 }
 
-Upstreams::Upstreams(Loop& loop) : loop_(loop) { close_old_connections(); }
+Upstreams::Upstreams(Loop& loop, std::size_t max_idle) : loop_(loop), max_idle_(max_idle) { close_old_connections(); }
 
 Detached Upstreams::close_old_connections() {
   Signal signal(loop_);
   while (loop_.phase() == Loop::Phase::serving) {
     co_await signal.wait(now() + 1s);
-    for (auto& [name, pool] : pools_) std::erase_if(pool.idle, [at = now()](const auto& c) { return is_spent(c, at); });
+    for (auto& [name, pool] : pools_)
+      idle_ -= std::erase_if(pool.idle, [at = now()](const auto& c) { return is_spent(c, at); });
   }
 }
 
@@ -53,8 +54,10 @@ std::optional<Upstreams::Connection> Upstreams::take_idle(Pool& pool, bool repea
   while (!pool.idle.empty()) {
     auto connection = std::move(pool.idle.back());
     pool.idle.pop_back();
+    --idle_;
     if (is_spent(connection, at)) continue;
     if (repeatable || (at - connection.idle_since < max_idle_time_unrepeatable && connection.stream.still_open())) {
+      connection.stream.restart_clock(at);
       return connection;
     }
   }
@@ -65,13 +68,16 @@ void Upstreams::give_back(Pool& pool, Connection connection) {
   connection.stream.watch(nullptr);
   connection.stream.shrink();
   connection.idle_since = connection.stream.active_at();
-  if (pool.idle.size() == max_idle_connections) pool.idle.pop_front();
   pool.idle.push_back(std::move(connection));
+  if (++idle_ <= max_idle_ && pool.idle.size() <= max_idle_in_pool) return;
+  const auto fullest = std::ranges::max_element(pools_, {}, [](const auto& entry) { return entry.second.idle.size(); });
+  fullest->second.idle.pop_front();
+  --idle_;
 }
 
 void Upstreams::look_up(Pool& pool, const std::string& host) {
   pool.resolving = true;
-  resolve(loop_, host, [&pool](Result<std::vector<Address>> found) {
+  resolve(loop_, host, [this, &pool](Result<std::vector<Address>> found) {
     pool.resolving = false;
     pool.resolved_at = now();
     // When the look-up fails, the old addresses are still the best guess.
@@ -79,6 +85,7 @@ void Upstreams::look_up(Pool& pool, const std::string& host) {
       pool.lookup_failure = found.error().message;
     } else if (!std::ranges::is_permutation(*found, pool.addresses)) {
       pool.addresses = std::move(*found);
+      idle_ -= pool.idle.size();
       pool.idle.clear();
     }
     for (const auto& wake : std::exchange(pool.waiting_for_lookup, {})) wake();

@@ -52,15 +52,16 @@ class Upstreams {
     std::vector<std::function<void()>> waiting_for_lookup;
   };
 
-  explicit Upstreams(Loop& loop);
+  /// It keeps up to `max_idle` connections for later, over all its pools.
+  Upstreams(Loop& loop, std::size_t max_idle);
 
   Pool& pool_for(const Origin& origin) { return pools_[origin.pool_name]; }
 
   /// An idle connection, if there is one. Servers close idle connections after a few seconds, and a request written
   /// just then is lost in an unknown state, so one that must not be `repeatable` gets only a connection that was in use
   /// a moment ago and that the kernel still finds open.
-  static std::optional<Connection> take_idle(Pool& pool, bool repeatable);
-  static void give_back(Pool& pool, Connection connection);
+  std::optional<Connection> take_idle(Pool& pool, bool repeatable);
+  void give_back(Pool& pool, Connection connection);
 
   /// A new connection, on which nothing has been sent.
   Task<Result<Connection>> connect(const Origin& origin, Signal& signal, Duration timeout);
@@ -70,6 +71,8 @@ class Upstreams {
   Detached close_old_connections();
 
   Loop& loop_;
+  std::size_t max_idle_;
+  std::size_t idle_ = 0;
   std::map<std::string, Pool> pools_;
 };
 

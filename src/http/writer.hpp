@@ -43,6 +43,13 @@ class BodyWriter {
     if (framing_ == Framing::chunked) to.output() += "\r\n";
   }
 
+  /// The same for a whole body, which is not copied if it is large.
+  void take(Stream& to, std::string body, bool may_leave) const {
+    if (framing_ != Framing::length || body.size() < Stream::min_taken_over_bytes) return write(to, body, may_leave);
+    to.take_output(std::move(body));
+    if (may_leave) to.flush_now();
+  }
+
   void end(std::string& out) const {
     if (framing_ == Framing::chunked) out += "0\r\n\r\n";
   }

@@ -1,5 +1,5 @@
 semel_folder(ledger
-  SOURCES batcher.cpp checks.cpp key_ledger.cpp ledger.cpp
+  SOURCES batcher.cpp checks.cpp key_ledger.cpp ledger.cpp upkeep.cpp
   PUBLIC semel_rules
   PRIVATE Boost::headers)
 

@@ -79,15 +79,16 @@ void check_order(StockOrder& order) {
   std::erase_if(lines, [](const StockLine& line) { return line.quantity == 0; });
 }
 
-bool needs_migration(std::int64_t stored, std::int64_t current, bool migrate) {
-  if (stored > current) {
-    refuse(concat("it was written by a newer Semel (ledger version ", stored, ", and this one knows up to ", current,
-                  "); upgrade Semel"));
+bool needs_migration(const StoredVersion& stored, bool migrate) {
+  if (stored.lowest_user > ledger_version) {
+    refuse(concat("it was written by a newer Semel (it needs ledger version ", stored.lowest_user,
+                  " or later, and this one knows up to ", ledger_version, "); upgrade Semel"));
   }
-  if (stored < current && !migrate) {
-    refuse(concat("it is at version ", stored, " and this Semel needs ", current, "; run `semel migrate`"));
+  if (stored.schema < ledger_version && !migrate) {
+    refuse(
+        concat("it is at version ", stored.schema, " and this Semel needs ", ledger_version, "; run `semel migrate`"));
   }
-  return stored < current;
+  return stored.schema < ledger_version;
 }
 
 }  // namespace semel::ledger

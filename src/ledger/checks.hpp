@@ -19,7 +19,20 @@ void check_content(std::string_view what, std::string_view data, bool is_json);
 /// Also sorts a hold's lines, and joins those of one item.
 void check_order(StockOrder& order);
 
-/// Whether a ledger at `stored` has to be migrated. Fails if it is newer, or if it is older and must not be.
-bool needs_migration(std::int64_t stored, std::int64_t current, bool migrate);
+/// The version that this Semel brings both kinds of ledger to.
+inline constexpr std::int64_t ledger_version = 3;
+/// The lowest version whose Semel may go on using such a ledger. Raise it only for a change that makes that Semel
+/// wrong.
+inline constexpr std::int64_t lowest_user_version = 2;
+
+struct StoredVersion {
+  /// The last migration step that has run.
+  std::int64_t schema = 0;
+  /// It is kept where 0.1 looks for a ledger's version, so that 0.1 obeys it too.
+  std::int64_t lowest_user = 0;
+};
+
+/// Whether the ledger has to be migrated. Fails if this Semel is too old for it, or if it is older and must not be.
+bool needs_migration(const StoredVersion& stored, bool migrate);
 
 }  // namespace semel::ledger

@@ -6,17 +6,19 @@
 #include <thread>
 #include <vector>
 
-#include "ledger/key_store.hpp"
+#include "ledger/upkeep.hpp"
 
 namespace semel::ledger {
 
 /// Runs a KeyStore on a thread of its own. Whatever arrives during one commit goes into the next. Between commits it
-/// renews the lease of every claim that has not been settled, and reaps.
+/// does the Upkeep.
 class KeyLedger {
  public:
-  /// Past this many waiting claims or events, a new one fails at once. Settlements are bounded by the claims that
+  /// Past this many waiting claims and events, a new one fails at once. Settlements are bounded by the claims that
   /// succeeded.
-  static constexpr std::size_t max_queued_claims = 65'536;
+  static constexpr std::size_t max_waiting = 65'536;
+  /// An operation that has waited this long for its turn or for a lock fails.
+  static constexpr Duration max_wait = std::chrono::seconds{3};
 
   /// Operations that a caller has gathered. Each must live until its `done` has run.
   struct Batch {
@@ -27,7 +29,8 @@ class KeyLedger {
     bool empty() const { return settlements.empty() && claims.empty() && events.empty(); }
   };
 
-  KeyLedger(std::unique_ptr<KeyStore> store, const Clock& clock);
+  /// For `max_size`, see LedgerStatus.
+  KeyLedger(std::unique_ptr<KeyStore> store, const Clock& clock, std::int64_t max_size);
   /// Finishes what is queued.
   ~KeyLedger();
   KeyLedger(const KeyLedger&) = delete;
@@ -36,19 +39,30 @@ class KeyLedger {
   /// Empties `batch`. Any thread may call; it does not block.
   void submit(Batch& batch);
 
- private:
-  class Upkeep;
+  LedgerStatus& status() { return status_; }
 
+ private:
   void run();
-  void apply(Batch& batch, Upkeep& upkeep);
-  void accept(std::vector<Event*>& events, Upkeep& upkeep);
-  bool take(Batch& batch, Duration patience);
+  bool take(Duration patience);
+  void apply();
+  void accept();
+  void refuse_late(Time now);
+  /// Whether the operation goes into another batch, and has been made ready for that.
+  bool goes_again(Operation& operation) const;
 
   std::unique_ptr<KeyStore> store_;
   const Clock& clock_;
+  LedgerStatus status_;
+
+  // These two belong to the ledger's thread.
+  Upkeep upkeep_;
+  Batch taken_;
+
   std::mutex mutex_;
   std::condition_variable arrived_;
   Batch queued_;
+  /// The claims and events in `taken_`.
+  std::size_t taken_count_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };

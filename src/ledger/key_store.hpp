@@ -9,6 +9,7 @@
 
 #include "rules/fingerprint.hpp"
 #include "rules/keys.hpp"
+#include "rules/ledger_space.hpp"
 #include "semel/outbox.hpp"
 #include "semel/result.hpp"
 
@@ -19,6 +20,8 @@ struct StoredReply {
   /// "Name: value\r\n" for each.
   std::string headers;
   std::string body;
+
+  std::size_t size() const { return headers.size() + body.size(); }
 };
 
 /// One try at a key. Only the attempt that holds a key can settle it.
@@ -30,8 +33,14 @@ struct Attempt {
 
 struct Operation {
   Attempt attempt;
+  rules::Writer writer;
+  Duration retention{};
   /// Set if the ledger failed. The change was then most likely not applied, but may have been.
   std::optional<Error> failure;
+  /// Goes with a failure: the ledger has room, but this writer has used up its share.
+  bool over_share = false;
+  /// For KeyLedger's own use.
+  Time deadline;
   /// Set by a store that has left it for the next batch.
   bool deferred = false;
   /// The application stores the reply itself, with its effect. PostgreSQL only.
@@ -43,13 +52,20 @@ struct Operation {
 /// Takes a key, or finds what it holds.
 struct Claim : Operation {
   rules::KeyScope scope;
-  rules::Fingerprint fingerprint{};
+  rules::Fingerprint fingerprint;
+  /// A record with this fingerprint is of the same request too.
+  rules::Fingerprint known_as;
   /// Method and path, for operators.
   std::string request;
   Duration lease{};
-  Duration retention{};
   /// The same request may take over a key whose outcome is unknown.
   bool repeatable = false;
+  /// It finds a record, but never takes the key.
+  bool only_looks = false;
+  /// Set by KeyLedger, to the same effect, when the ledger has no space for this claim.
+  rules::LedgerSpace::Verdict space = rules::LedgerSpace::Verdict::fits;
+  /// A larger body is not read, so that the caller can first find the memory for it.
+  std::size_t max_body_bytes = 16'384;
   /// For the store's own use.
   int deferrals = 0;
 
@@ -58,9 +74,15 @@ struct Claim : Operation {
     bool same_request = false;
     /// Only for the same request.
     StoredReply reply;
+    /// The size of a body that was too large to read, else 0.
+    std::size_t unread_body_bytes = 0;
+    /// Only for another request.
+    rules::Fingerprint fingerprint;
   };
-  /// The answer: none if the key is now this attempt's.
+  /// The answer: none if the key was free. It is then this attempt's, if it `may_take`.
   std::optional<Record> found;
+
+  bool may_take() const { return !only_looks && space == rules::LedgerSpace::Verdict::fits; }
 };
 
 /// Ends an attempt. An attempt that was settled as unknown can be settled again.
@@ -69,6 +91,8 @@ struct Settlement : Operation {
   /// for one. Every state but `running` and `unknown` fences the attempt off.
   std::optional<rules::KeyState> state;
   StoredReply reply;
+  /// Set by KeyLedger: the ledger has no space for the reply, so the key becomes `not_kept`.
+  bool drops_reply = false;
 
   /// The answer: false if the key was no longer this attempt's.
   bool applied = false;
@@ -77,18 +101,35 @@ struct Settlement : Operation {
   /// Its application is between commit_attempt and COMMIT, so nothing was changed.
   bool committing = false;
 
+  std::optional<rules::KeyState> stored_state() const { return drops_reply ? rules::KeyState::not_kept : state; }
+  std::string_view stored_body() const { return drops_reply ? std::string_view() : reply.body; }
   bool ends_attempt() const {
     return !failure && (receipt || !applied || (!committing && state != rules::KeyState::running));
   }
 };
 
-/// Stores an event that came to a webhook route, as a message for the upstream, unless its digest is known.
+/// Stores an event that came to a webhook route, as a message for the upstream, unless its digest is known. If it is,
+/// and its message is a dead letter, that gets another attempt.
 struct Event : Operation {
   Message message;
   std::string head;
+  /// See rules::WebhookEvent.
+  std::string variant;
 
-  /// The answer.
-  bool duplicate = false;
+  /// The answer: for a digest that is known, the variant that came with it.
+  std::optional<std::string> known_variant;
+};
+
+struct Reaped {
+  std::int64_t records = 0;
+  /// Of their replies, receipts and payloads.
+  std::int64_t bytes = 0;
+};
+
+struct SpaceUse {
+  std::int64_t used = 0;
+  /// How much more its volume has room for, where that can be known.
+  std::optional<std::int64_t> room;
 };
 
 struct Renewal {
@@ -144,18 +185,30 @@ struct KeyFilter {
 /// call. A record past its time is absent, and a running one whose lease has lapsed is unknown.
 class KeyStore {
  public:
-  /// A batch stops taking claims once it has read this much of stored replies. It writes about as much.
-  static constexpr std::size_t max_batch_bytes = std::size_t{32} << 20;
+  /// One call of `reap` stops at about this many bytes of each kind of record.
+  static constexpr std::int64_t max_reaped_bytes = std::int64_t{32} << 20;
+
+  /// After the clock was set back, every lease ends within this time, unless its holder renews it.
+  static constexpr Duration lease_after_clock_step = std::chrono::seconds{15};
 
   virtual ~KeyStore() = default;
+
+  // These five wait only briefly for a lock. They then fail with a `conflict`, and may be called again.
 
   /// Answers, fails or defers each, in one commit.
   virtual void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) = 0;
   /// In one commit.
   virtual Result<> accept(std::span<Event* const> events) = 0;
   virtual Result<> renew(std::span<const Renewal> renewals) = 0;
-  /// Deletes up to `most` expired records of each kind, keys or not, and says how many.
-  virtual Result<std::int64_t> reap(std::int64_t most) = 0;
+  /// Deletes up to `most` expired records of each kind, keys or not. When it is `short_of_space`, webhooks that have
+  /// been delivered go too.
+  virtual Result<Reaped> reap(std::int64_t most, bool short_of_space) = 0;
+  virtual Result<SpaceUse> measure() = 0;
+
+  /// See rules::ClockWatch::step.
+  virtual Duration clock_step() const = 0;
+  /// Commits a change that means nothing, to show that the ledger takes writes.
+  virtual Result<> probe() = 0;
 
   /// Newest first.
   virtual Result<std::vector<KeyRecord>> list(const KeyFilter& filter) = 0;

@@ -60,6 +60,8 @@ struct Round {
   Time next_from;
   /// More may be due already.
   bool more = false;
+  /// Another transaction has locked the destination, and nothing of this round was done.
+  bool locked_out = false;
 };
 
 enum class MessageState : std::uint8_t { pending, dead, delivered, discarded };

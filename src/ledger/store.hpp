@@ -21,6 +21,9 @@ class Store {
   /// Whether opening would succeed, without creating or changing anything.
   virtual Result<> check() const = 0;
 
+  /// Writes a copy that is whole and consistent to a new file, while the ledger is in use. It upgrades nothing.
+  virtual Result<> back_up(const std::string& file) const = 0;
+
   virtual Result<std::unique_ptr<KeyStore>> open_keys(User user) const = 0;
   virtual Result<Ledger> open_ledger(User user) const = 0;
 

@@ -16,7 +16,7 @@ constexpr Duration quiet_after = std::chrono::seconds{1};
 /// It holds as many messages beyond its window as it gets through in about this time, so a slow one holds none.
 constexpr Duration prefetch_time = std::chrono::milliseconds{40};
 constexpr double max_prefetched = 640;
-constexpr std::int64_t max_held_bytes = std::int64_t{64} << 20;
+constexpr Duration longest_lock_pause = std::chrono::seconds{2};
 constexpr Duration longest_between_full_scans = std::chrono::seconds{5};
 /// A message that has to wait for longer is not held meanwhile, so an operator or a reload can still change its fate.
 constexpr Duration limit_patience = std::chrono::seconds{1};
@@ -70,17 +70,18 @@ void Courier::give_back_waiting() {
 
 int Courier::room(Time now) {
   recently_ended_ *= std::exp(-std::chrono::duration<double>(now - std::exchange(faded_at_, now)) / prefetch_time);
-  if (retired_ || held_bytes_ >= max_held_bytes || pace_.next_start() > now + poll_interval * 2) return 0;
+  if (retired_ || held_bytes_ >= share_.bytes || pace_.next_start() > now + poll_interval * 2) return 0;
   // A recipient that is being spared gets one message at a time, so that other relays can have the rest.
   const bool spared = pace_.next_start() > now;
   const auto most =
-      spared ? std::ssize(sending_) + 1 : pace_.window() + static_cast<int>(std::min(recently_ended_, max_prefetched));
+      spared ? std::ssize(sending_) + 1 : window() + static_cast<int>(std::min(recently_ended_, max_prefetched));
   return static_cast<int>(std::max<std::ptrdiff_t>(0, most - std::ssize(waiting_) - std::ssize(sending_)));
 }
 
 std::optional<ledger::Round> Courier::begin_round(Time now) {
+  if (now < locked_until_) return std::nullopt;
   const auto lease = target_->settings.lease;
-  ledger::Round round{.lease = lease, .wanted = room(now), .wanted_bytes = max_held_bytes - held_bytes_};
+  ledger::Round round{.lease = lease, .wanted = room(now), .wanted_bytes = share_.bytes - held_bytes_};
   // While it has plenty to send, one larger commit later costs less than a small one now.
   const bool plenty = std::ssize(waiting_) > round.wanted && std::ssize(waiting_) > std::ssize(reports_);
   const bool urgent = !plenty && (!reports_.empty() || (more_due_ && round.wanted > 0));
@@ -103,6 +104,15 @@ std::optional<ledger::Round> Courier::begin_round(Time now) {
 }
 
 void Courier::end_round(ledger::Round round, bool succeeded, Time began) {
+  lock_pause_ = round.locked_out ? std::clamp(lock_pause_ * 2, poll_interval, longest_lock_pause) : Duration{};
+  if (round.locked_out) {
+    locked_until_ = next_poll_ = steady_clock().now() + lock_pause_;
+    if (lock_pause_ == longest_lock_pause && throttle_.due())
+      log::warn(
+          concat("destination ", round.destination, ": another transaction keeps it locked, so its messages wait"));
+    // A stop or a reload does not wait for the lock. What is not reported is sent again when its lease has lapsed.
+    if (retired_) return;
+  }
   if (!succeeded) {
     std::ranges::copy_if(round.reports, std::back_inserter(reports_),
                          [](const Report& each) { return each.kind != Report::Kind::renew; });
@@ -132,7 +142,7 @@ void Courier::end_round(ledger::Round round, bool succeeded, Time began) {
 }
 
 bool Courier::may_start(Time now) const {
-  return !waiting_.empty() && std::ssize(sending_) < pace_.window() && now >= pace_.next_start();
+  return !waiting_.empty() && sending() < window() && now >= pace_.next_start();
 }
 
 void Courier::dispatch() {
@@ -141,7 +151,7 @@ void Courier::dispatch() {
 }
 
 Time Courier::due_at() const {
-  const bool held_back = !waiting_.empty() && std::ssize(sending_) < pace_.window();
+  const bool held_back = !waiting_.empty() && sending() < window();
   return held_back ? std::min(next_poll_, pace_.next_start()) : next_poll_;
 }
 

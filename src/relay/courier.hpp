@@ -10,6 +10,14 @@
 
 namespace semel::relay {
 
+/// What all of a relay's destinations may have together, or one's share of that.
+struct Bounds {
+  /// Under way. It keeps as many idle connections.
+  std::int64_t attempts = 16'384;
+  /// Of payloads.
+  std::int64_t bytes = std::int64_t{64} << 20;
+};
+
 /// The messages that one relay holds for one destination, and their attempts. It belongs to the relay's loop.
 class Courier {
  public:
@@ -21,7 +29,11 @@ class Courier {
   /// Gives back what it has not begun, and takes no more.
   void retire();
   bool retired() const { return retired_; }
-  bool sending() const { return !sending_.empty(); }
+  std::int64_t sending() const { return std::ssize(sending_); }
+  std::int64_t held_bytes() const { return held_bytes_; }
+  void set_share(Bounds share) { share_ = share; }
+  /// How many attempts may be under way.
+  std::int64_t window() const { return std::min<std::int64_t>(pace_.window(), share_.attempts); }
   bool idle() const { return sending_.empty() && waiting_.empty() && reports_.empty(); }
 
   /// What it has to tell and to ask the ledger, if anything.
@@ -72,6 +84,10 @@ class Courier {
   std::int64_t held_bytes_ = 0;
   bool retired_ = false;
 
+  Bounds share_;
+  /// After the destination was found locked, it is left alone until then, and for twice as long the next time.
+  Time locked_until_;
+  Duration lock_pause_{};
   Time next_poll_;
   Time busy_at_;
   bool more_due_ = false;

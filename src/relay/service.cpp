@@ -14,7 +14,7 @@ constexpr Duration stray_interval = std::chrono::seconds{30};
 
 }  // namespace
 
-Service::Service(Ledger ledger, Targets targets) : ledger_(std::move(ledger)) {
+Service::Service(Ledger ledger, Targets targets, Bounds bounds) : bounds_(bounds), ledger_(std::move(ledger)) {
   loop_.post([this, first = std::move(targets)] {
     adopt(first);
     run();
@@ -47,6 +47,26 @@ void Service::adopt(const Targets& targets) {
   wake();
 }
 
+// Each destination with work gets an equal part, and one part is kept for the next that has some.
+void Service::share_out() {
+  std::int64_t busy = 0;
+  auto free = bounds_;
+  for (const auto& [name, courier] : couriers_) {
+    busy += courier.idle() ? 0 : 1;
+    free.attempts -= courier.sending();
+    free.bytes -= courier.held_bytes();
+  }
+  const auto parts = std::min(busy + 1, std::max<std::int64_t>(1, std::ssize(couriers_)));
+  for (auto& [name, courier] : couriers_) {
+    // All the idle ones could find messages in the same turn.
+    const auto bytes = std::max<std::int64_t>(1, bounds_.bytes / (courier.idle() ? std::ssize(couriers_) : parts));
+    const auto part = std::max<std::int64_t>(1, bounds_.attempts / parts);
+    const auto attempts = std::min(part, courier.sending() + std::max<std::int64_t>(0, free.attempts));
+    courier.set_share({attempts, std::min(bytes, courier.held_bytes() + free.bytes)});
+    if (!courier.idle()) free.attempts -= std::max<std::int64_t>(0, courier.window() - courier.sending());
+  }
+}
+
 void Service::wake() {
   if (waker_ && !std::exchange(woken_, true)) waker_();
 }
@@ -68,6 +88,7 @@ http::Detached Service::run() {
 
     Time next = next_stray_check;
     rounds.clear();
+    share_out();
     for (auto& [name, courier] : couriers_) {
       if (stopping) courier.retire();
       courier.dispatch();
@@ -78,7 +99,8 @@ http::Detached Service::run() {
       co_await rest(signal, next - now);
     } else if (!co_await take_turn(rounds)) {
       // Reports that cannot be stored cost only a repeated delivery, which is no reason to keep a stop waiting.
-      if (stopping && std::ranges::none_of(couriers_, [](const auto& entry) { return entry.second.sending(); })) break;
+      if (stopping && std::ranges::none_of(couriers_, [](const auto& entry) { return entry.second.sending() > 0; }))
+        break;
       for (const auto until = http::now() + pause_after_failure; co_await signal.wait(until);) {
       }
     }
@@ -105,7 +127,8 @@ http::Task<bool> Service::take_turn(std::vector<ledger::Round>& rounds) {
   if (!result && throttle_.due()) log::error("relay: " + result.error().message);
   for (auto& round : rounds) {
     auto& courier = couriers_.at(round.destination);
-    courier.end_round(std::move(round), static_cast<bool>(result), began);
+    const bool succeeded = result && !round.locked_out;
+    courier.end_round(std::move(round), succeeded, began);
   }
   co_return static_cast<bool>(result);
 }

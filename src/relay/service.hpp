@@ -13,7 +13,7 @@ namespace semel::relay {
 /// commit is reported in the next, which also leases more. One thread controls it.
 class Service {
  public:
-  Service(Ledger ledger, Targets targets);
+  Service(Ledger ledger, Targets targets, Bounds bounds = {});
   /// Cuts short the attempts that a drain has not let finish, and waits for the threads.
   ~Service();
   Service(const Service&) = delete;
@@ -31,11 +31,13 @@ class Service {
   http::Task<> rest(http::Signal& signal, Duration longest);
   http::Task<bool> take_turn(std::vector<ledger::Round>& rounds);
   void adopt(const Targets& targets);
+  void share_out();
   void wake();
   void report_strays();
 
+  Bounds bounds_;
   http::Loop loop_;
-  http::Upstreams upstreams_{loop_};
+  http::Upstreams upstreams_{loop_, static_cast<std::size_t>(bounds_.attempts)};
   std::map<std::string, Courier> couriers_;
   std::function<void()> waker_;
   bool woken_ = false;

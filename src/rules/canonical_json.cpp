@@ -15,6 +15,8 @@ namespace json = boost::json;
 
 /// A longer object stands in its parent as a digest, so that no byte is sorted again at every level above it.
 constexpr std::size_t max_inline_object = 256;
+/// A longer object is digested member by member, which is slower but needs no sorted copy.
+constexpr std::size_t max_copied_object = 65'536;
 
 /// Writes into a string that grows in large steps. Appending to it token by token cost more than the parsing.
 class Tape {
@@ -110,7 +112,7 @@ class Canonicalizer : public JsonVisitor {
   bool on_key(json::string_view text, std::size_t size, json::error_code& ec) {
     const auto start = out_.text().size();
     on_string(text, size, ec);
-    members_.push_back({start, out_.text().size() - start});
+    members_.push_back({static_cast<std::uint32_t>(start), static_cast<std::uint32_t>(out_.text().size() - start)});
     return true;
   }
 
@@ -121,32 +123,40 @@ class Canonicalizer : public JsonVisitor {
     const auto start = first->start;
     const auto written = out_.text();
     for (auto it = first; it != members_.end(); ++it) {
-      it->size = (it + 1 == members_.end() ? written.size() : (it + 1)->start) - it->start;
+      it->size = (it + 1 == members_.end() ? static_cast<std::uint32_t>(written.size()) : (it + 1)->start) - it->start;
     }
     // Repeated names keep their order: parsers differ on which one wins.
     std::sort(first, members_.end(), [&](const Member& a, const Member& b) {
       const int order = written.substr(a.start, a.name_size).compare(written.substr(b.start, b.name_size));
       return order != 0 ? order < 0 : a.start < b.start;
     });
-    sorted_.cut_to(0);
-    for (auto it = first; it != members_.end(); ++it) sorted_.put(written.substr(it->start, it->size));
-    members_.erase(first, members_.end());
+    const auto member_at = [&](std::size_t index) {
+      const auto& member = first[static_cast<std::ptrdiff_t>(index)];
+      return written.substr(member.start, member.size);
+    };
     out_.cut_to(start);
-    if (sorted_.text().size() > max_inline_object) {
-      out_.put('=');
-      out_.put(bytes_of(sha256({sorted_.text()})));
+    if (written.size() - start > max_copied_object) {
+      put_digest(sha256(count, member_at));
     } else {
-      out_.put(sorted_.text());
+      sorted_.cut_to(0);
+      for (std::size_t i = 0; i < count; ++i) sorted_.put(member_at(i));
+      sorted_.text().size() > max_inline_object ? put_digest(sha256({sorted_.text()})) : out_.put(sorted_.text());
     }
+    members_.erase(first, members_.end());
     return put('}');
   }
 
  private:
   struct Member {
-    std::size_t start = 0;
-    std::size_t name_size = 0;
-    std::size_t size = 0;
+    std::uint32_t start = 0;
+    std::uint32_t name_size = 0;
+    std::uint32_t size = 0;
   };
+
+  void put_digest(const Sha256& digest) {
+    out_.put('=');
+    out_.put(bytes_of(digest));
+  }
 
   bool put(char mark) {
     out_.put(mark);

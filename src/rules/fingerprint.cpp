@@ -1,6 +1,7 @@
 #include "rules/fingerprint.hpp"
 
 #include <algorithm>
+#include <map>
 #include <vector>
 
 #include "base/digest.hpp"
@@ -10,7 +11,9 @@
 namespace semel::rules {
 namespace {
 
-constexpr char version = 1;
+constexpr std::size_t part_bytes = 16;
+constexpr std::size_t max_named_headers = 64;
+constexpr std::size_t max_name_bytes = 64;
 
 /// Past this many fields a form is hashed as bytes: sorting needs far more memory than the fields take.
 constexpr std::ptrdiff_t max_sorted_fields = 100'000;
@@ -77,23 +80,18 @@ bool append_parts(std::string& out, std::string_view body, std::string_view boun
   return true;
 }
 
-}  // namespace
+void append_target(std::string& out, const RequestContent& request) {
+  append_delimited(out, request.method);
+  append_delimited(out, lowered(request.host));
+  append_delimited(out, request.path);
+  append_form(out, request.query);
+}
 
-std::string_view media_type(std::string_view content_type) { return trim(cut(content_type, ';')); }
-
-Result<Fingerprint> fingerprint(const RequestContent& request) {
+/// The digest of `before`, the content's type, `between` and the content in its one spelling.
+Result<Sha256> digest_content(std::string before, std::string_view between, const RequestContent& request) {
   const auto type = lowered(media_type(request.content_type));
-  std::string head;
-  head.reserve(256);
-  append_delimited(head, request.method);
-  append_delimited(head, lowered(request.host));
-  append_delimited(head, request.path);
-  append_form(head, request.query);
-  append_delimited(head, type);
-  const auto boundary = append_parameters(head, request.content_type, type.starts_with("multipart/"));
-  Pairs credentials;
-  for (const auto& [name, value] : request.credentials) credentials.emplace_back(lowered(name), value);
-  append_sorted(head, credentials);
+  append_delimited(before, type);
+  const auto boundary = append_parameters(before, request.content_type, type.starts_with("multipart/"));
 
   std::string canonical;
   bool is_canonical = false;
@@ -110,11 +108,98 @@ Result<Fingerprint> fingerprint(const RequestContent& request) {
   } else {
     is_canonical = append_parts(canonical, request.body, boundary);
   }
+  append(before, between, is_canonical ? "C" : "B");
+  return sha256({before, is_canonical ? std::string_view(canonical) : request.body});
+}
 
-  head += is_canonical ? 'C' : 'B';
-  Fingerprint out{version};
-  std::ranges::copy(sha256({head, is_canonical ? std::string_view(canonical) : request.body}), out.begin() + 1);
+void append_digest(Fingerprint& out, const Sha256& digest) { out.append(digest.data(), part_bytes); }
+
+/// The whole digest of the content is not stored, so as a salt it keeps a password from being guessed from the ledger.
+void append_headers(Fingerprint& out, std::span<const Header> given, const Sha256& salt) {
+  std::vector<Header> headers(given.begin(), given.end());
+  std::ranges::stable_sort(headers, {}, &Header::first);
+  const auto append_part = [&](std::string_view name, std::string_view values) {
+    out += static_cast<char>(name.size());
+    out += name;
+    append_digest(out, sha256({bytes_of(salt), values}));
+  };
+  std::string values;
+  std::string unnamed;
+  std::size_t named = 0;
+  for (auto header = headers.begin(); header != headers.end();) {
+    const auto name = header->first;
+    values.clear();
+    append_delimited(values, name);
+    for (; header != headers.end() && header->first == name; ++header) append_delimited(values, header->second);
+    if (name.size() <= max_name_bytes && named < max_named_headers) {
+      append_part(name, values);
+      ++named;
+    } else {
+      append_delimited(unnamed, values);
+    }
+  }
+  if (!unnamed.empty()) append_part(unnamed_headers, unnamed);
+}
+
+std::string_view take_front(std::string_view& rest, std::size_t size) {
+  const auto front = rest.substr(0, size);
+  rest.remove_prefix(front.size());
+  return front;
+}
+
+}  // namespace
+
+std::string_view media_type(std::string_view content_type) { return trim(cut(content_type, ';')); }
+
+Result<Fingerprint> fingerprint(const RequestContent& request) {
+  const auto content = digest_content({}, {}, request);
+  if (!content) return content.error();
+  std::string target;
+  target.reserve(256);
+  append_target(target, request);
+
+  Fingerprint out;
+  out.reserve(1 + (2 * part_bytes) + (request.headers.size() * 2 * part_bytes));
+  out += '\2';
+  append_digest(out, sha256({target}));
+  append_digest(out, *content);
+  append_headers(out, request.headers, *content);
   return out;
+}
+
+Result<Fingerprint> fingerprint_version_1(const RequestContent& request) {
+  std::string target;
+  append_target(target, request);
+  Pairs pairs;
+  for (const auto& [name, value] : request.headers) pairs.emplace_back(lowered(name), value);
+  std::string credentials;
+  append_sorted(credentials, pairs);
+  const auto digest = digest_content(std::move(target), credentials, request);
+  if (!digest) return digest.error();
+  return concat("\1", bytes_of(*digest));
+}
+
+bool is_version_1(const Fingerprint& print) { return print.starts_with('\1'); }
+
+Differences differences(const Fingerprint& first, const Fingerprint& second) {
+  std::array<std::string_view, 2> sides{first, second};
+  Differences found;
+  found.target = take_front(sides[0], 1 + part_bytes) != take_front(sides[1], 1 + part_bytes);
+  found.content = take_front(sides[0], part_bytes) != take_front(sides[1], part_bytes);
+  if (found.content) return found;
+
+  std::map<std::string_view, std::array<std::string_view, 2>> digests;
+  for (std::size_t side = 0; side < sides.size(); ++side) {
+    for (auto rest = sides[side]; !rest.empty();) {
+      const auto size = static_cast<unsigned char>(take_front(rest, 1).front());
+      const auto name = take_front(rest, size);
+      digests[name][side] = take_front(rest, part_bytes);
+    }
+  }
+  for (const auto& [name, both] : digests) {
+    if (both[0] != both[1]) found.headers.emplace_back(name);
+  }
+  return found;
 }
 
 }  // namespace semel::rules

@@ -1,7 +1,7 @@
-#include <boost/json/parse.hpp>
-#include <boost/json/serialize.hpp>
+#include <queue>
 
 #include "base/text.hpp"
+#include "rules/json_members.hpp"
 #include "rules/json_visitor.hpp"
 #include "rules/llm.hpp"
 
@@ -15,45 +15,10 @@ constexpr std::size_t max_model_length = 256;
 // The provider is the judge of what is valid, so that a body which it takes is never counted as free.
 constexpr boost::json::parse_options lenient{.max_depth = 1'024, .allow_invalid_utf8 = true};
 
-/// A body with its long strings cut short. The parser unescapes a string byte by byte, and only its length matters
-/// here.
-struct Outline {
-  static constexpr std::size_t max_kept_string = 300;
-
-  explicit Outline(std::string_view body) {
-    std::size_t backslash = body.find('\\');
-    std::size_t copied = 0;
-    for (auto start = body.find('"'); start != std::string_view::npos; start = body.find('"', start + 1)) {
-      std::size_t escaping = 0;
-      bool has_surrogate = false;
-      auto end = body.find('"', ++start);
-      for (; backslash < end && backslash + 2 < body.size(); backslash = body.find('\\', backslash + 2)) {
-        const bool coded = body[backslash + 1] == 'u';
-        escaping += coded ? 3 : 1;
-        has_surrogate = has_surrogate || (coded && lower(body[backslash + 2]) == 'd');
-        if (backslash + 1 == end) end = body.find('"', end + 1);
-      }
-      if (end == std::string_view::npos) break;
-      const auto content = body.substr(start, end - start);
-      lengths.push_back(static_cast<std::int64_t>(content.size() - std::min(escaping, content.size())));
-      // JavaScript writes half of a surrogate pair when it cuts a string. Servers take that, and the parser does not.
-      if (content.size() > max_kept_string || has_surrogate) {
-        append(text, body.substr(copied, start - copied), content.starts_with("data:") ? "data:" : "?");
-        copied = end;
-      }
-      start = end;
-    }
-    text += body.substr(copied);
-  }
-
-  std::string text;
-  /// Of each name and string, in their order.
-  std::vector<std::int64_t> lengths;
-};
-
 class CallReader : public rules::JsonPath {
  public:
-  explicit CallReader(const Outline* outline) : lengths_(outline->lengths) {}
+  /// The length of the next name or string, of which the parser may see only the start.
+  void expect_length(std::int64_t characters) { lengths_.push(characters); }
 
   bool on_key(Text text, std::size_t size, Code& code) {
     JsonPath::on_key(text, size, code);
@@ -116,35 +81,103 @@ class CallReader : public rules::JsonPath {
  private:
   bool is_top(std::string_view member) const { return depth() == 1 && name() == member; }
 
-  std::int64_t next_length() { return strings_ < lengths_.size() ? lengths_[strings_++] : 0; }
+  std::int64_t next_length() {
+    if (lengths_.empty()) return 0;
+    const auto characters = lengths_.front();
+    lengths_.pop();
+    return characters;
+  }
 
-  const std::vector<std::int64_t>& lengths_;
-  std::size_t strings_ = 0;
+  std::queue<std::int64_t> lengths_;
   bool attachment_ = false;
 };
+
+/// Gives the parser a body with its long strings cut short, a piece at a time. The parser unescapes a string byte by
+/// byte, and only its length matters here.
+class OutlineParser {
+ public:
+  /// False if the body is not JSON.
+  bool read(std::string_view body) {
+    std::size_t backslash = body.find('\\');
+    std::size_t taken = 0;
+    for (auto start = body.find('"'); start != std::string_view::npos; start = body.find('"', start + 1)) {
+      std::size_t escaping = 0;
+      bool has_surrogate = false;
+      auto end = body.find('"', ++start);
+      for (; backslash < end && backslash + 2 < body.size(); backslash = body.find('\\', backslash + 2)) {
+        const bool coded = body[backslash + 1] == 'u';
+        escaping += coded ? 3 : 1;
+        has_surrogate = has_surrogate || (coded && lower(body[backslash + 2]) == 'd');
+        if (backslash + 1 == end) end = body.find('"', end + 1);
+      }
+      if (end == std::string_view::npos || invalid_) return false;
+      const auto content = body.substr(start, end - start);
+      reader().expect_length(static_cast<std::int64_t>(content.size() - std::min(escaping, content.size())));
+      // JavaScript writes half of a surrogate pair when it cuts a string. Servers take that, and the parser does not.
+      const bool shortened = content.size() > max_kept_string || has_surrogate;
+      if (shortened || start - taken > piece_bytes) {
+        add(body.substr(taken, start - taken));
+        const std::string_view stand_in = content.starts_with("data:") ? "data:" : "?";
+        add(shortened ? stand_in : content);
+        taken = end;
+      }
+      start = end;
+    }
+    add(body.substr(taken));
+    parse(std::exchange(piece_, {}), false);
+    return !invalid_;
+  }
+
+  CallReader& reader() { return parser_.handler(); }
+
+ private:
+  static constexpr std::size_t max_kept_string = 300;
+  static constexpr std::size_t piece_bytes = 16'384;
+
+  void add(std::string_view text) {
+    if (piece_.size() + text.size() <= piece_bytes) {
+      piece_ += text;
+      return;
+    }
+    parse(piece_, true);
+    piece_.clear();
+    parse(text, true);
+  }
+
+  void parse(std::string_view text, bool more_follows) {
+    if (!invalid_ && !parser_.done()) parser_.write_some(more_follows, text.data(), text.size(), invalid_);
+  }
+
+  boost::json::basic_parser<CallReader> parser_{lenient};
+  boost::json::error_code invalid_;
+  std::string piece_;
+};
+
+void replace_part(std::string& text, std::string_view part, std::string_view with) {
+  text.replace(part.data() - text.data(), part.size(), with);
+}
 
 }  // namespace
 
 LlmCall LlmCall::read(std::string_view body) {
-  const Outline outline(without_byte_order_mark(body));
-  boost::json::basic_parser<CallReader> parser(lenient, &outline);
-  boost::json::error_code invalid;
-  parser.write_some(false, outline.text.data(), outline.text.size(), invalid);
-  if (invalid) return {.max_output = 0};
-  auto& call = parser.handler().call;
-  if (call.max_output) *call.max_output *= parser.handler().choices;
+  OutlineParser parser;
+  if (!parser.read(without_byte_order_mark(body))) return {.max_output = 0};
+  auto& call = parser.reader().call;
+  if (call.max_output) *call.max_output *= parser.reader().choices;
   return std::move(call);
 }
 
 void rules::ask_for_usage(std::string& body, const LlmCall& call) {
-  if (!call.has_stream_options)
-    return (void)body.insert(body.find('{') + 1, R"("stream_options":{"include_usage":true},)");
-  boost::json::error_code invalid;
-  auto document = boost::json::parse(without_byte_order_mark(body), invalid, {}, lenient);
-  if (!document.is_object()) return;
-  auto& options = document.get_object()["stream_options"];
-  (options.is_object() ? options.get_object() : options.emplace_object())["include_usage"] = true;
-  body = boost::json::serialize(document);
+  const auto options = call.has_stream_options ? find_member(body, "stream_options") : std::nullopt;
+  if (!options) {
+    body.insert(body.find('{') + 1, R"("stream_options":{"include_usage":true},)");
+  } else if (const auto asked = find_member(*options, "include_usage")) {
+    replace_part(body, *asked, "true");
+  } else if (options->starts_with('{') && options->find('"') != std::string_view::npos) {
+    replace_part(body, options->substr(0, 1), R"({"include_usage":true,)");
+  } else {
+    replace_part(body, *options, R"({"include_usage":true})");
+  }
 }
 
 }  // namespace semel

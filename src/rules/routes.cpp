@@ -20,12 +20,14 @@ Segments read_literally(std::string_view path) {
 }
 
 /// As a lenient server reads it: decoded first, `\` as `/`, `;parameters` dropped, and dots resolved.
-Segments read_leniently(std::string_view path, bool* climbed = nullptr) {
-  auto decoded = percent_decoded(path);
-  std::ranges::replace(decoded, '\\', '/');
+Segments read_leniently(std::string_view path, EncodedSlashes slashes, bool* climbed = nullptr) {
+  Segments pieces;
+  for (auto& decoded : read_literally(path)) {
+    if (slashes == EncodedSlashes::refuse) std::ranges::replace(decoded, '/', '\\');
+    for (std::string_view rest = decoded; !rest.empty();) pieces.emplace_back(cut(rest, '\\'));
+  }
   Segments segments;
-  for (std::string_view rest = decoded; !rest.empty();) {
-    auto whole = cut(rest, '/');
+  for (std::string_view whole : pieces) {
     const auto segment = cut(whole, ';');
     if (segment != "..") {
       if (!segment.empty() && segment != ".") segments.emplace_back(segment);
@@ -138,13 +140,13 @@ std::optional<std::size_t> Router::find(const Node& node, std::string_view metho
   return found ? found : for_method(node.rest, method);
 }
 
-RouteMatch Router::match(std::string_view method, std::string_view path) const {
+RouteMatch Router::match(std::string_view method, std::string_view path, EncodedSlashes slashes) const {
   if (routes_ == 0) return {};
   RouteMatch literal{.segments = read_literally(path)};
   literal.route = find(nodes_.front(), method, literal.segments);
   if (reads_one_way(path)) return literal;
 
-  RouteMatch lenient{.segments = read_leniently(path)};
+  RouteMatch lenient{.segments = read_leniently(path, slashes)};
   lenient.route = find(nodes_.front(), method, lenient.segments);
   auto& chosen = lenient.route ? lenient : literal;
   chosen.uncertain = lenient.route != literal.route;
@@ -171,9 +173,9 @@ std::string_view without_segments(std::string_view path, std::size_t count) {
   return path;
 }
 
-bool climbs_out(std::string_view path) {
+bool climbs_out(std::string_view path, EncodedSlashes slashes) {
   bool climbed = false;
-  if (!reads_one_way(path)) read_leniently(path, &climbed);
+  if (!reads_one_way(path)) read_leniently(path, slashes, &climbed);
   return climbed;
 }
 

@@ -45,12 +45,21 @@ struct RouteMatch {
   bool ambiguous = false;
 };
 
+/// How the upstream reads %2F.
+enum class EncodedSlashes : std::uint8_t {
+  /// It is not known, so a path that depends on it is refused.
+  refuse,
+  /// As a part of its segment.
+  literal,
+};
+
 /// Finds the most specific route: from the left, a literal beats {name}, which beats {rest...}; then a method beats
 /// none.
 class Router {
  public:
   void add(const RoutePattern& pattern);
-  RouteMatch match(std::string_view method, std::string_view path) const;
+  RouteMatch match(std::string_view method, std::string_view path,
+                   EncodedSlashes slashes = EncodedSlashes::refuse) const;
 
  private:
   using ByMethod = std::vector<std::pair<std::string, std::size_t>>;
@@ -74,6 +83,6 @@ std::optional<std::string> route_parameter(const RoutePattern& pattern, const Se
 std::string_view without_segments(std::string_view path, std::size_t count);
 
 /// Whether some server would follow this path's `..` above its root.
-bool climbs_out(std::string_view path);
+bool climbs_out(std::string_view path, EncodedSlashes slashes = EncodedSlashes::refuse);
 
 }  // namespace semel::rules

@@ -1,11 +1,6 @@
 #include "rules/signatures.hpp"
 
-#include <boost/json/monotonic_resource.hpp>
-#include <boost/json/parse.hpp>
-
-#include "base/json.hpp"
 #include "base/text.hpp"
-#include "rules/canonical_json.hpp"
 
 namespace semel::rules {
 namespace {
@@ -25,6 +20,9 @@ std::string_view standard_header(const Headers& headers, std::string_view part) 
   return value.empty() ? headers(concat("svix-", part)) : value;
 }
 
+/// Shopify's Events leave out the "X-".
+std::string_view newer_shopify_name(std::string_view name) { return name.substr(istarts_with(name, "X-") ? 2 : 0); }
+
 /// What a request says of itself.
 struct Claimed {
   std::string_view id;
@@ -34,7 +32,7 @@ struct Claimed {
 
 Claimed read_claim(const WebhookScheme& scheme, const Headers& headers) {
   Claimed claimed;
-  auto value = scheme.provider == Provider::standard ? standard_header(headers, "signature") : headers(scheme.header);
+  auto value = provider_header(scheme, headers, scheme.header);
   if (scheme.provider == Provider::standard)
     claimed = {standard_header(headers, "id"), standard_header(headers, "timestamp")};
   if (scheme.provider == Provider::slack) claimed.time = headers(slack_time_header);
@@ -68,16 +66,6 @@ const std::string* signing_key(const WebhookScheme& scheme, const Claimed& claim
   return nullptr;
 }
 
-/// JavaScript writes half of a surrogate pair when it cuts a string, which the parser refuses. No id has one, so each
-/// becomes another character.
-std::string without_surrogates(std::string_view json) {
-  std::string text(json);
-  for (auto at = text.find('\\'); at != std::string::npos; at = text.find('\\', at + 2)) {
-    if (istarts_with(json.substr(at), "\\ud")) text[at + 2] = 'f';
-  }
-  return text;
-}
-
 }  // namespace
 
 WebhookScheme WebhookScheme::of(Provider provider) {
@@ -87,11 +75,17 @@ WebhookScheme WebhookScheme::of(Provider provider) {
     case Provider::stripe:
       return {.provider = provider, .header = "Stripe-Signature", .prefix = "v1=", .id_field = "id"};
     case Provider::github:
-      return {
-          .provider = provider, .header = "X-Hub-Signature-256", .prefix = "sha256=", .id_header = "X-GitHub-Delivery"};
+      return {.provider = provider,
+              .header = "X-Hub-Signature-256",
+              .prefix = "sha256=",
+              .id_header = "X-GitHub-Delivery",
+              .event_headers = {"X-GitHub-Event"}};
     case Provider::shopify:
-      return {
-          .provider = provider, .header = "X-Shopify-Hmac-SHA256", .base64 = true, .id_header = "X-Shopify-Webhook-Id"};
+      return {.provider = provider,
+              .header = "X-Shopify-Hmac-SHA256",
+              .base64 = true,
+              .id_header = "X-Shopify-Webhook-Id",
+              .event_headers = {"X-Shopify-Topic", "X-Shopify-Action", "X-Shopify-Shop-Domain"}};
     case Provider::slack:
       return {.provider = provider, .header = "X-Slack-Signature", .prefix = "v0=", .id_field = "event_id"};
     case Provider::hmac: break;
@@ -113,13 +107,23 @@ Result<> WebhookScheme::add_secret(std::string_view secret) {
 
 bool WebhookScheme::writes(std::string_view name) const {
   if (provider == Provider::slack && iequals(name, slack_time_header)) return true;
+  if (provider == Provider::shopify && iequals(name, newer_shopify_name(header))) return true;
   if (provider != Provider::standard) return iequals(name, header);
   const auto family = cut(name, '-');
   return (iequals(family, "webhook") || iequals(family, "svix")) &&
          (iequals(name, "signature") || iequals(name, "timestamp"));
 }
 
-Result<> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std::string_view body, Time now) {
+std::string_view provider_header(const WebhookScheme& scheme, const Headers& headers, std::string_view name) {
+  constexpr std::string_view standard_start = "webhook-";
+  if (scheme.provider == Provider::standard && name.starts_with(standard_start))
+    return standard_header(headers, name.substr(standard_start.size()));
+  const auto value = headers(name);
+  return value.empty() && scheme.provider == Provider::shopify ? headers(newer_shopify_name(name)) : value;
+}
+
+Result<std::string_view> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std::string_view body,
+                                        Time now) {
   const auto claimed = read_claim(scheme, headers);
   if (claimed.signatures.empty())
     return Error{concat("The header ", scheme.header, " is missing, or holds no signature.")};
@@ -127,36 +131,14 @@ Result<> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std
       !other.empty() && other != claimed.id) {
     return Error{"The headers webhook-id and svix-id differ."};
   }
-  if (signing_key(scheme, claimed, body) == nullptr)
-    return Error{"The signature does not match any of this route's secrets."};
-  if (!claimed.time) return {};
+  const auto* key = signing_key(scheme, claimed, body);
+  if (key == nullptr) return Error{"The signature does not match any of this route's secrets."};
+  if (!claimed.time) return std::string_view(*key);
   const auto time = to_integer(*claimed.time).value_or(0);
   if (time < epoch_seconds(now) - tolerance_seconds || time > epoch_seconds(now) + tolerance_seconds) {
     return Error{concat("The signature's time is more than ", tolerance_seconds, " s from the gateway's clock.")};
   }
-  return {};
-}
-
-Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const Headers& headers, std::string_view body) {
-  WebhookEvent event;
-  boost::json::monotonic_resource memory;
-  boost::json::error_code invalid;
-  const bool reads_body = !scheme.id_field.empty() || scheme.provider == Provider::slack;
-  const auto document = boost::json::parse(reads_body ? without_surrogates(without_byte_order_mark(body)) : "null",
-                                           invalid, &memory, {.max_depth = max_json_depth, .allow_invalid_utf8 = true});
-  if (scheme.provider == Provider::slack && member_text(document, "type") == "url_verification") {
-    event.challenge = member_text(document, "challenge");
-    return event;
-  }
-  if (!scheme.id_header.empty()) {
-    event.id = scheme.provider == Provider::standard ? standard_header(headers, "id") : headers(scheme.id_header);
-  } else {
-    event.id = scheme.id_field.empty() ? to_hex(bytes_of(sha256({body}))) : member_text(document, scheme.id_field);
-  }
-  if (is_message_id(event.id)) return event;
-  const auto place = scheme.id_header.empty() ? concat("the member \"", scheme.id_field, "\" of a JSON body")
-                                              : "the header " + scheme.id_header;
-  return Error{concat("The event's id has to be in ", place, ", as 1 to 255 visible ASCII characters.")};
+  return std::string_view(*key);
 }
 
 void sign_webhook(std::string& out, const WebhookScheme& scheme, const Headers& original, std::string_view body,
@@ -175,6 +157,12 @@ void sign_webhook(std::string& out, const WebhookScheme& scheme, const Headers& 
   }
 
   if (scheme.provider == Provider::slack) append(out, slack_time_header, ": ", time, "\r\n");
+  if (scheme.provider == Provider::shopify) {
+    for (const auto name : {std::string_view(scheme.header), newer_shopify_name(scheme.header)}) {
+      if (!original(name).empty()) append(out, name, ": ", value, "\r\n");
+    }
+    return;
+  }
   if (scheme.provider != Provider::standard) return append(out, scheme.header, ": ", value, "\r\n");
   for (const std::string_view family : {"webhook", "svix"}) {
     if (original(concat(family, "-id")).empty()) continue;

@@ -35,21 +35,19 @@ struct WebhookScheme {
   /// The id is in a header, in a member of the JSON body or, with neither, it is the body's digest.
   std::string id_header;
   std::string id_field;
+  /// Two webhooks that differ in one of these are two events, even under one id.
+  std::vector<std::string> event_headers;
 };
 
 /// Gives a header's value, or nothing.
 using Headers = std::function<std::string_view(std::string_view name)>;
 
-/// Its error says why the signature is refused.
-Result<> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std::string_view body, Time now);
+/// The value of one of the provider's headers, in whichever of its spellings it came.
+std::string_view provider_header(const WebhookScheme& scheme, const Headers& headers, std::string_view name);
 
-struct WebhookEvent {
-  std::string id;
-  /// Set in place of the id when Slack checks the URL.
-  std::optional<std::string> challenge;
-};
-
-Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const Headers& headers, std::string_view body);
+/// Gives the scheme's key that signed the webhook. Its error says why the signature is refused.
+Result<std::string_view> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std::string_view body,
+                                        Time now);
 
 /// Appends the signature's header lines. `original` are the headers that came with the event or, for an outgoing
 /// message, just its webhook-id. A scheme with room for one signature uses the key that they were signed with.

@@ -15,7 +15,7 @@
 #include "rules/llm.hpp"
 #include "rules/retries.hpp"
 #include "rules/routes.hpp"
-#include "rules/signatures.hpp"
+#include "rules/webhook_event.hpp"
 #include "semel/limiter.hpp"
 
 namespace semel {
@@ -118,12 +118,13 @@ void signatures(std::string_view input) {
   const rules::Headers headers = [&](std::string_view name) { return icontains(name, "time") ? time : given; };
   const Time now{std::chrono::seconds{1'800'000'000}};
   (void)rules::verify_webhook(scheme, headers, input, now);
-  if (const auto event = rules::read_webhook_event(scheme, headers, input))
-    require(event->challenge || http::is_field_value(event->id));
+  if (const auto event = rules::read_webhook_event(scheme, headers, input, scheme.keys.front()))
+    require(event->kind != rules::WebhookEvent::Kind::event || http::is_field_value(event->id));
 
   std::string lines;
   const rules::Headers only_id = [](std::string_view name) { return name == "webhook-id" ? "id" : ""; };
-  rules::sign_webhook(lines, scheme, only_id, input, now);
+  const rules::Headers original = [&](std::string_view name) { return name == scheme.header ? "old" : only_id(name); };
+  rules::sign_webhook(lines, scheme, original, input, now);
   const rules::Headers written = [&](std::string_view name) {
     const auto at = lines.find(concat(name, ": "));
     auto rest = at == std::string::npos ? only_id(name) : std::string_view(lines).substr(at + name.size() + 2);

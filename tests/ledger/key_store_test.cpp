@@ -17,7 +17,7 @@ class Keys : public Conformance {
     Claim claim;
     claim.scope.key = key;
     claim.attempt = make_attempt(rules::gateway_key_digest(claim.scope));
-    claim.fingerprint.fill(content);
+    claim.fingerprint = {content};
     claim.lease = 10s;
     claim.retention = 24h;
     keys->apply({}, std::array{&claim});
@@ -58,11 +58,11 @@ TEST_P(Keys, ReadingClaimingAndReapingAgreeOnExpiry) {
   advance(24h - 1us);
   EXPECT_EQ(keys->list({})->size(), 2);
   EXPECT_TRUE(claim("taken", 'b').found);
-  EXPECT_EQ(*keys->reap(10), 0);
+  EXPECT_EQ(keys->reap(10, false)->records, 0);
   advance(1us);
   EXPECT_EQ(keys->list({})->size(), 0);
   EXPECT_FALSE(claim("taken", 'b').found);
-  EXPECT_EQ(*keys->reap(10), 1);
+  EXPECT_EQ(keys->reap(10, false)->records, 1);
 }
 
 TEST_P(Keys, AnUnknownKeyLastsThirtyDaysAndItsOldAttemptIsThenShutOut) {

@@ -11,7 +11,7 @@ namespace {
 using Spellings = std::vector<std::string>;
 
 std::string print_of(std::string_view type, std::string_view body, std::string_view query = "") {
-  return to_hex(bytes_of(*fingerprint({"POST", "shop.example", "/orders", query, type, body})));
+  return to_hex(*fingerprint({"POST", "shop.example", "/orders", query, type, body}));
 }
 
 /// The spellings in a group are one request, and no two groups are.

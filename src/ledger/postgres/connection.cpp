@@ -12,29 +12,22 @@ namespace semel::ledger::postgres {
 namespace {
 
 using Kind = Error::Kind;
-using Options = std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)>;
 
 /// While the server is down, calls fail at once for this long after each try.
 constexpr Duration reconnect_pause = std::chrono::milliseconds{100};
 
-// The URL comes last, so that its own parameters win.
-constexpr std::array<const char*, 8> option_names{
-    "connect_timeout",      "fallback_application_name", "client_encoding", "keepalives_idle",
-    "target_session_attrs", "tcp_user_timeout",          "dbname",          nullptr};
-
-std::array<const char*, 8> option_values(const std::string& url) {
-  return {"3", "semel", "UTF8", "30", "read-write", "15000", url.c_str(), nullptr};
-}
-
 constexpr const char* begin_sql = "BEGIN ISOLATION LEVEL READ COMMITTED";
-constexpr const char* flush_sql = "SET LOCAL synchronous_commit = on";
 
-std::string on_one_line(std::string_view message) {
-  std::string out;
-  while (!message.empty()) {
-    if (const auto line = trim(cut(message, '\n')); !line.empty()) append(out, out.empty() ? "" : " ", line);
-  }
-  return out;
+// A reload changes the server's settings in open sessions, so each transaction looks at them.
+constexpr const char* flush_sql =
+    "SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)";
+
+/// Also gives whether the server is read-only, and has it end a call just before this side would give that up.
+std::string preamble_sql(Duration patience) {
+  const auto limit = std::chrono::duration_cast<std::chrono::milliseconds>(patience * 9 / 10);
+  return concat(flush_sql, ", current_setting('transaction_read_only') = 'on', ",
+                "CASE current_setting('statement_timeout') WHEN '0' THEN set_config('statement_timeout', '",
+                limit.count(), "', true) END");
 }
 
 std::string_view error_field(const Rows& rows, int field) {
@@ -63,7 +56,11 @@ auto with_parameters(pg_conn* connection, const Command& command, auto send) {
 Connection::Connection(pg_conn* borrowed) : connection_(borrowed, [](pg_conn* /*not_ours*/) {}) {}
 
 Connection::Connection(std::string url, Duration patience, std::function<void(Connection&)> on_connect)
-    : connection_(nullptr, PQfinish), url_(std::move(url)), patience_(patience), on_connect_(std::move(on_connect)) {}
+    : connection_(nullptr, PQfinish),
+      url_(std::move(url)),
+      patience_(patience),
+      preamble_(preamble_sql(patience)),
+      on_connect_(std::move(on_connect)) {}
 
 void Connection::connect() {
   if (!on_connect_) return;
@@ -75,20 +72,13 @@ void Connection::connect() {
   if (began_) throw Failure("the connection was lost, and its transaction with it");
   if (last_refusal_ && steady_clock().now() < refused_at_ + reconnect_pause) throw Failure(*last_refusal_);
   try {
-    // libpq's own message would repeat the URL, or a part of its password.
-    if (describe(url_).empty()) {
-      throw Failure(
-          "its URL is not valid; in a password, write a reserved character such as @, / or % as %40, %2F or %25");
-    }
-    connection_.reset(PQconnectdbParams(option_names.data(), option_values(url_).data(), 1));
-    if (PQstatus(get()) != CONNECTION_OK) throw Failure(on_one_line(PQerrorMessage(get())));
-    PQsetNoticeProcessor(get(), [](void* /*data*/, const char* /*notice*/) {}, nullptr);
-    PQsetnonblocking(get(), 1);
-    flushes_by_default_ = true;
+    connection_ = dial(url_);
+    was_dialled_ = true;
+    was_writable_ = false;
     keeps_statements_ = false;
     prepared_.clear();
-    auto session = query("SELECT current_setting('synchronous_commit') <> 'off', pg_backend_pid()");
-    flushes_by_default_ = session.only().integer(0) == 1;
+    auto session = query("SELECT current_setting('transaction_read_only') = 'off', pg_backend_pid()");
+    was_writable_ = session.only().integer(0) == 1;
     on_connect_(*this);
     // A pooler gives its clients made-up process ids.
     keeps_statements_ = session.integer(1) == PQbackendPID(get());
@@ -105,12 +95,11 @@ Result<> Connection::connect_unless_down() {
   if (describe(url_).empty()) connect();
   // A refusal is told from a connection that was cut by coming again and again, from a server that is up.
   for (int tries = 1;; ++tries) {
-    was_lost_ = false;
+    may_recover_ = false;
+    was_dialled_ = false;
     last_refusal_.reset();
     auto connected = guarded([&] { connect(); });
-    if (connected || was_lost_) return connected;
-    const auto state = PQpingParams(option_names.data(), option_values(url_).data(), 1);
-    if (state == PQPING_REJECT || state == PQPING_NO_RESPONSE) return connected;
+    if (connected || may_recover_ || (!was_dialled_ && is_away(url_))) return connected;
     if (tries == 3) throw Failure(connected.error().message);
   }
 }
@@ -118,7 +107,7 @@ Result<> Connection::connect_unless_down() {
 void Connection::lose(const std::string& cause, bool commits) {
   const auto message = on_one_line(cause);
   if (on_connect_) connection_.reset();
-  was_lost_ = true;
+  may_recover_ = true;
   throw Failure(message, commits ? Kind::outcome_unknown : Kind::failed);
 }
 
@@ -138,6 +127,8 @@ void Connection::check(const Rows& rows, bool commits) {
   auto kind = Kind::failed;
   if (state.starts_with("22") || state == "P0002") kind = Kind::invalid;
   if (state.starts_with("40") || state == "55P03") kind = Kind::conflict;
+  // Class 53 is a lack of resources, and 57014 a time-out.
+  may_recover_ = kind == Kind::conflict || state.starts_with("53") || state == "57014";
   throw Failure(on_one_line(message), kind);
 }
 
@@ -146,6 +137,7 @@ void Connection::await_socket() {
   pollfd socket{PQsocket(get()), static_cast<short>(unsent == 1 ? POLLIN | POLLOUT : POLLIN), 0};
   const auto patience = std::chrono::ceil<std::chrono::milliseconds>(patience_);
   if (unsent >= 0 && poll(&socket, 1, static_cast<int>(patience.count())) == 0) {
+    canceller_.cancel_and_close(std::move(connection_));
     throw Failure("the server was silent for " + format_duration(patience_));
   }
   if (unsent < 0 || PQconsumeInput(get()) == 0) throw Failure(PQerrorMessage(get()));
@@ -220,18 +212,19 @@ std::vector<Rows> Connection::exchange(std::span<const Command* const> commands)
 
 std::vector<Rows> Connection::run(std::span<const Command> commands) {
   static const Command opening(begin_sql);
-  static const Command flushing(flush_sql);
+  const Command preamble(preamble_.c_str());
   static const Command closing("COMMIT");
   connect();
   const bool wraps = on_connect_ && !in_transaction();
   std::vector<const Command*> all;
-  if (wraps) all = {&opening};
-  if (wraps && !flushes_by_default_) all.push_back(&flushing);
+  if (wraps) all = {&opening, &preamble};
   const auto first = std::ssize(all);
   for (const auto& command : commands) all.push_back(&command);
   if (wraps) all.push_back(&closing);
   try {
     auto results = exchange(all);
+    // A call that only reads would never notice a primary that has been demoted. The next one finds the new primary.
+    if (wraps && was_writable_ && results[1].only().integer(1) == 1) lose("the server has become read-only", false);
     results.erase(results.begin(), results.begin() + first);
     return results;
   } catch (const Failure&) {
@@ -258,14 +251,14 @@ void Connection::begin() {
   connect();
   began_ = true;
   query(on_connect_ ? begin_sql : "BEGIN");
-  if (on_connect_ && !flushes_by_default_) query(flush_sql);
 }
 
 void Connection::commit() {
   // COMMIT would roll back here, and report no error.
   if (PQtransactionStatus(get()) != PQTRANS_INTRANS)
     throw Failure("a statement of this transaction has failed, or has ended it");
-  query("COMMIT");
+  const std::array commands{Command(flush_sql), Command("COMMIT")};
+  run(std::span(commands).last(on_connect_ ? 2 : 1));
   began_ = false;
 }
 
@@ -274,19 +267,6 @@ void Connection::rollback() noexcept {
   if (!in_transaction()) return;
   const Command command("ROLLBACK");
   (void)guarded([&] { exchange(std::array{&command}); });
-}
-
-std::string describe(const std::string& url) {
-  const Options options(PQconninfoParse(url.c_str(), nullptr), PQconninfoFree);
-  const auto option = [&](std::string_view name) -> std::string_view {
-    for (const auto* each = options.get(); each != nullptr && each->keyword != nullptr; ++each) {
-      if (each->keyword == name && each->val != nullptr) return each->val;
-    }
-    return {};
-  };
-  const auto place = concat(option("host"), option("port").empty() ? "" : ":", option("port"), "/", option("dbname"));
-  // A password with a bare @ or / spills into these parts.
-  return options && place.find('@') == std::string::npos ? "postgres://" + printable(place) : "";
 }
 
 }  // namespace semel::ledger::postgres

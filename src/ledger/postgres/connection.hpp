@@ -7,10 +7,9 @@
 #include <vector>
 
 #include "ledger/failure.hpp"
+#include "ledger/postgres/dial.hpp"
 #include "ledger/postgres/rows.hpp"
 #include "ledger/postgres/values.hpp"
-
-struct pg_conn;
 
 namespace semel::ledger::postgres {
 
@@ -35,8 +34,8 @@ class Connection {
 
   pg_conn* get() const { return connection_.get(); }
   void connect();
-  /// The error is that the server is down, starting or cut off. If it refuses this user or this version, that is
-  /// thrown.
+  /// The error is that the server is down, starting, full, cut off or a standby. If it refuses this user or this
+  /// version, that is thrown.
   Result<> connect_unless_down();
 
   Rows query(const char* sql, auto&&... values) {
@@ -64,14 +63,19 @@ class Connection {
   void check(const Rows& rows, bool commits);
   [[noreturn]] void lose(const std::string& cause, bool commits);
 
-  std::unique_ptr<pg_conn, void (*)(pg_conn*)> connection_;
+  OwnedConnection connection_;
+  Canceller canceller_;
   std::string url_;
   Duration patience_{};
+  /// The first statement of each transaction that is one call.
+  std::string preamble_;
   std::function<void(Connection&)> on_connect_;
   /// With this set, a lost connection is not made again, or the rest of a transaction would run without its start.
   bool began_ = false;
-  bool was_lost_ = false;
-  bool flushes_by_default_ = true;
+  /// These two tell why connecting failed: whether the server let us in, and whether the failure after that will pass.
+  bool was_dialled_ = false;
+  bool may_recover_ = false;
+  bool was_writable_ = false;
   bool keeps_statements_ = false;
   /// The name of each.
   std::map<std::string, std::string> prepared_;
@@ -79,8 +83,5 @@ class Connection {
   std::optional<Failure> last_refusal_;
   Time refused_at_;
 };
-
-/// Where a URL leads, without its user and password. Empty if it is not valid.
-std::string describe(const std::string& url);
 
 }  // namespace semel::ledger::postgres

@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <deque>
+#include <map>
 
 #include "base/digest.hpp"
 #include "ledger/postgres/records.hpp"
+#include "rules/clock_watch.hpp"
 
 namespace semel::ledger::postgres {
 namespace {
@@ -11,6 +12,8 @@ using rules::KeyState;
 
 /// A key that is changing under a claim is looked at again this often, and then counts as in flight.
 constexpr int max_deferrals = 5;
+/// A commit whose connection broke is repeated at once, but not one that has kept its requests waiting for this long.
+constexpr Duration max_time_before_repeat = std::chrono::seconds{1};
 
 const rules::KeyDigest& digest_of(const Operation* operation) { return operation->attempt.digest; }
 std::int64_t id_of(const Operation* operation) { return operation->attempt.id; }
@@ -23,47 +26,52 @@ std::optional<Bytes> as_bytes(const std::optional<std::string>& text) {
   return text ? std::optional(Bytes{*text}) : std::nullopt;
 }
 
-Command claim_command(std::span<Claim* const> claims) {
+Command claim_command(std::span<Claim* const> claims, Time earliest, Time latest) {
   const auto scope_part = [&](std::string rules::KeyScope::* part) {
     return array_of(claims, [part](const Claim* claim) { return Bytes{claim->scope.*part}; });
   };
-  return {"SELECT * FROM semel.claim_keys($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
-          array_of(claims, digest_of),
-          array_of(claims, id_of),
-          array_of(claims, [](const Claim* claim) { return Bytes{bytes_of(claim->fingerprint)}; }),
-          array_of(claims, &Claim::lease),
-          array_of(claims, &Claim::retention),
-          array_of(claims, &Claim::repeatable),
-          array_of(claims, &Claim::transactional),
-          scope_part(&rules::KeyScope::tenant),
-          scope_part(&rules::KeyScope::principal),
-          scope_part(&rules::KeyScope::use_case),
-          scope_part(&rules::KeyScope::key),
-          array_of(claims, [](const Claim* claim) { return Bytes{claim->request}; }),
-          rules::unknown_retention,
-          static_cast<std::int64_t>(KeyStore::max_batch_bytes)};
+  return {
+      "SELECT * FROM semel.take_keys($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)",
+      array_of(claims, digest_of),
+      array_of(claims, id_of),
+      array_of(claims, [](const Claim* claim) { return Bytes{claim->fingerprint}; }),
+      array_of(claims, [](const Claim* claim) { return Bytes{claim->known_as}; }),
+      array_of(claims, &Claim::lease),
+      array_of(claims, &Claim::retention),
+      array_of(claims, &Claim::repeatable),
+      array_of(claims, &Claim::transactional),
+      array_of(claims, &Claim::may_take),
+      array_of(claims, [](const Claim* claim) { return static_cast<std::int64_t>(claim->max_body_bytes); }),
+      scope_part(&rules::KeyScope::tenant),
+      scope_part(&rules::KeyScope::principal),
+      scope_part(&rules::KeyScope::use_case),
+      scope_part(&rules::KeyScope::key),
+      array_of(claims, [](const Claim* claim) { return Bytes{claim->request}; }),
+      rules::unknown_retention,
+      earliest,
+      latest};
 }
 
 Command settle_command(std::span<Settlement* const> all) {
-  return {"SELECT * FROM semel.settle_keys($1, $2, $3, $4, $5, $6, $7)",
-          array_of(all, digest_of),
-          array_of(all, id_of),
-          array_of(all, &Settlement::transactional),
-          array_of(all, [](const Settlement* each) { return each->state ? static_cast<int>(*each->state) : -1; }),
-          array_of(all, [](const Settlement* each) { return each->reply.status; }),
-          array_of(all, [](const Settlement* each) { return Bytes{each->reply.headers}; }),
-          array_of(all, [](const Settlement* each) { return Bytes{each->reply.body}; })};
+  return {
+      "SELECT * FROM semel.settle_keys($1, $2, $3, $4, $5, $6, $7)",
+      array_of(all, digest_of),
+      array_of(all, id_of),
+      array_of(all, &Settlement::transactional),
+      array_of(all, [](const Settlement* each) { return each->state ? static_cast<int>(*each->stored_state()) : -1; }),
+      array_of(all, [](const Settlement* each) { return each->reply.status; }),
+      array_of(all, [](const Settlement* each) { return Bytes{each->reply.headers}; }),
+      array_of(all, [](const Settlement* each) { return Bytes{each->stored_body()}; })};
 }
 
 void read_claims(Rows& rows, std::span<Claim* const> claims) {
   for (auto* claim : claims) claim->found.reset();
-  std::size_t bytes_read = 0;
   while (rows.next()) {
     auto& claim = *claims[rows.integer(0) - 1];
-    claim.deferred = rows.is_null(1) && (bytes_read >= KeyStore::max_batch_bytes || ++claim.deferrals <= max_deferrals);
-    claim.found = {static_cast<KeyState>(rows.integer(1)), rows.is_null(1) || rows.integer(2) == 1,
-                   reply_from(rows, 3)};
-    bytes_read += claim.found->reply.body.size();
+    if (rows.integer(1) < 0) continue;
+    claim.deferred = rows.is_null(1) && ++claim.deferrals <= max_deferrals;
+    const auto unread = static_cast<std::size_t>(rows.is_null(5) ? rows.integer(6) : 0);
+    claim.found = {static_cast<KeyState>(rows.integer(1)), rows.is_null(2), reply_from(rows, 3), unread, rows.text(2)};
   }
 }
 
@@ -83,37 +91,46 @@ void read_settlements(Rows& rows, std::span<Settlement* const> settlements) {
 
 class PostgresKeys final : public KeyStore {
  public:
-  explicit PostgresKeys(std::unique_ptr<Connection> connection) : connection_(std::move(connection)) {}
+  PostgresKeys(std::unique_ptr<Connection> connection, bool watches_clock)
+      : connection_(std::move(connection)), watches_clock_(watches_clock) {}
 
   void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) override {
-    if (!doubtful_.empty()) (void)guarded([&] { release_doubtful(); });
-    const auto commit = [&] { return guarded([&] { commit_batch(settlements, claims); }); };
-    auto result = commit();
-    const bool in_doubt = !result && result.error().kind == Error::Kind::outcome_unknown;
+    const Time started = steady_clock().now();
+    const auto is_doubtful = [&](const Claim* claim) { return doubtful_.contains(claim->attempt.digest); };
+    auto result = std::ranges::any_of(claims, is_doubtful) ? commit([&] { release_doubtful(); }) : Result<>();
+    const bool sends = static_cast<bool>(result);
+    if (sends) result = commit([&] { commit_batch(settlements, claims); });
+    const bool in_doubt = sends && !result && result.error().kind == Error::Kind::outcome_unknown;
     // A batch can run twice: each operation knows its own earlier work by its attempt.
-    if (!result && result.error().kind != Error::Kind::failed) result = commit();
+    if (in_doubt && steady_clock().now() - started < max_time_before_repeat)
+      result = commit([&] { commit_batch(settlements, claims); });
     if (result) return;
-    for (auto* settlement : settlements) settlement->failure = result.error();
+    // A claim that is going to be released must not be made again, as it would be after a conflict.
+    const Error failure{result.error().message, in_doubt ? Error::Kind::outcome_unknown : result.error().kind};
+    for (auto* settlement : settlements) settlement->failure = failure;
     for (auto* claim : claims) {
-      claim->failure = result.error();
-      if (!in_doubt && result.error().kind != Error::Kind::outcome_unknown) continue;
-      if (doubtful_.size() == max_doubtful) doubtful_.pop_front();
-      auto& release = doubtful_.emplace_back();
+      claim->failure = failure;
+      claim->deferred = false;
+      if (!in_doubt || !claim->may_take() || doubtful_.size() >= max_doubtful) continue;
+      auto& release = doubtful_.emplace(claim->attempt.digest, Doubtful{})->second.release;
       release.attempt = claim->attempt;
       release.transactional = claim->transactional;
     }
   }
 
   Result<> accept(std::span<Event* const> events) override {
-    return guarded([&] {
-      auto fresh = connection_->query(
-          "SELECT * FROM semel.accept_events($1, $2, $3, $4, $5, $6)", array_of(events, digest_of),
+    return commit([&] {
+      const Time steady = steady_clock().now();
+      auto known = connection_->query(
+          "SELECT * FROM semel.take_events($1, $2, $3, $4, $5, $6, $7, $8, $9)", array_of(events, digest_of),
+          array_of(events, [](const Event* each) { return Bytes{each->variant}; }),
           array_of(events, [](const Event* each) { return std::string_view(each->message.id); }),
           array_of(events, [](const Event* each) { return std::string_view(each->message.destination); }),
           array_of(events, [](const Event* each) { return Bytes{each->head}; }),
-          array_of(events, [](const Event* each) { return Bytes{each->message.payload}; }), event_id_retention);
-      for (auto* event : events) event->duplicate = true;
-      while (fresh.next()) events[fresh.integer(0) - 1]->duplicate = false;
+          array_of(events, [](const Event* each) { return Bytes{each->message.payload}; }), event_id_retention,
+          clock_watch_.earliest(steady), clock_watch_.latest(steady));
+      for (auto* event : events) event->known_variant.reset();
+      while (known.next()) events[known.integer(0) - 1]->known_variant = known.text(1);
     });
   }
 
@@ -126,12 +143,41 @@ class PostgresKeys final : public KeyStore {
     });
   }
 
-  Result<std::int64_t> reap(std::int64_t most) override {
+  Result<Reaped> reap(std::int64_t most, bool short_of_space) override {
+    if (!doubtful_.empty()) {
+      if (const auto released = commit([&] { release_doubtful(); }); !released) return released.error();
+    }
     return guarded([&] {
-      if (!doubtful_.empty()) release_doubtful();
-      const auto keys = connection_->query("SELECT semel.reap_keys($1)", most).only().integer(0);
-      return keys + connection_->query("SELECT semel.reap($1)", most).only().integer(0);
+      const Time early = read_clock();
+      Reaped total;
+      const auto add = [&](Rows rows) {
+        total.records += rows.only().integer(0);
+        total.bytes += rows.integer(1);
+      };
+      add(connection_->query("SELECT * FROM semel.reap_gateway($1, $2, $3)", most, max_reaped_bytes, early));
+      const auto rest = guarded([&] {
+        add(connection_->query("SELECT * FROM semel.reap_records($1, $2, $3), semel.catch_up_numbers()", most,
+                               max_reaped_bytes, early));
+        if (short_of_space)
+          add(connection_->query("SELECT * FROM semel.reap_delivered_webhooks($1, $2)", most, max_reaped_bytes));
+        if (!clock_watch_.went_back()) return;
+        connection_->query("SELECT semel.bring_forward($1)", lease_after_clock_step);
+        clock_watch_.mended();
+      });
+      // A lock on another feature's table does not stop the keys from being reaped.
+      if (!rest && rest.error().kind != Error::Kind::conflict) throw Failure(rest.error().message);
+      return total;
     });
+  }
+
+  Result<SpaceUse> measure() override {
+    return guarded([&] { return SpaceUse{connection_->query("SELECT semel.used_bytes()").only().integer(0)}; });
+  }
+
+  Duration clock_step() const override { return clock_watch_.step(); }
+
+  Result<> probe() override {
+    return guarded([&] { connection_->query("SELECT semel.probe()"); });
   }
 
   Result<std::vector<KeyRecord>> list(const KeyFilter& filter) override {
@@ -190,11 +236,32 @@ class PostgresKeys final : public KeyStore {
   }
 
  private:
+  /// A claim that was reported as failed, and may have been committed. Its request was never sent, so it must not turn
+  /// unknown. Its commit may still be on its way, so finding no such claim once proves nothing.
+  struct Doubtful {
+    Settlement release;
+    Time first_missed_at = Time::max();
+  };
   static constexpr std::size_t max_doubtful = 65'536;
+  static constexpr Duration doubt_lasts = std::chrono::minutes{2};
+
+  /// A commit that was given up can be seen before a synchronous standby has it. Work that finds it done writes
+  /// nothing, and so would not wait for the standby either. The probe does, and for all that came before it.
+  Result<> commit(const std::function<void()>& work) {
+    auto result = guarded([&] {
+      if (needs_flush_) or_throw(probe());
+      needs_flush_ = false;
+      work();
+    });
+    needs_flush_ = needs_flush_ || (!result && result.error().kind == Error::Kind::outcome_unknown);
+    return result;
+  }
 
   void commit_batch(std::span<Settlement* const> settlements, std::span<Claim* const> claims) {
+    const Time steady = steady_clock().now();
     std::vector<Command> commands;
-    if (!claims.empty()) commands.push_back(claim_command(claims));
+    if (!claims.empty())
+      commands.push_back(claim_command(claims, clock_watch_.earliest(steady), clock_watch_.latest(steady)));
     if (!settlements.empty()) commands.push_back(settle_command(settlements));
     auto results = connection_->run(commands);
     if (!claims.empty()) read_claims(results.front(), claims);
@@ -204,21 +271,36 @@ class PostgresKeys final : public KeyStore {
   void release_doubtful() {
     std::vector<Settlement*> releases;
     releases.reserve(doubtful_.size());
-    for (auto& release : doubtful_) releases.push_back(&release);
+    for (auto& [digest, doubtful] : doubtful_) releases.push_back(&doubtful.release);
     commit_batch(releases, {});
-    doubtful_.clear();
+    const Time now = steady_clock().now();
+    for (auto& [digest, doubtful] : doubtful_) doubtful.first_missed_at = std::min(doubtful.first_missed_at, now);
+    std::erase_if(doubtful_, [&](const auto& entry) {
+      return entry.second.release.applied || now - entry.second.first_missed_at > doubt_lasts;
+    });
+  }
+
+  /// Gives the time by which expiry is judged.
+  Time read_clock() {
+    const Time asked_at = steady_clock().now();
+    const Time server = connection_->query("SELECT semel.clock()").only().time(0);
+    const Time answered_at = steady_clock().now();
+    if (watches_clock_ && answered_at - asked_at < rules::ClockWatch::tolerance / 2)
+      clock_watch_.observe(server, answered_at);
+    return std::min(server, clock_watch_.latest(answered_at));
   }
 
   std::unique_ptr<Connection> connection_;
-  /// Claims that were reported as failed, and may have been committed. Their requests were never sent, so they must not
-  /// turn unknown.
-  std::deque<Settlement> doubtful_;
+  bool watches_clock_;
+  rules::ClockWatch clock_watch_;
+  std::multimap<rules::KeyDigest, Doubtful> doubtful_;
+  bool needs_flush_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection) {
-  return std::make_unique<PostgresKeys>(std::move(connection));
+std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection, bool watches_clock) {
+  return std::make_unique<PostgresKeys>(std::move(connection), watches_clock);
 }
 
 }  // namespace semel::ledger::postgres

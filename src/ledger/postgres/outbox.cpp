@@ -38,20 +38,9 @@ class PostgresOutbox final : public OutboxReader<PostgresOutbox> {
 
   void turn(std::span<Round> rounds, std::int64_t holder) override {
     const auto active = with_work(rounds);
-    if (active.empty()) return;
-    std::vector<Command> commands;
-    commands.reserve(active.size());
-    for (auto* round : active) commands.push_back(round_command(*round, holder));
-    auto results = connection_.run(commands);
-    for (std::size_t i = 0; i < active.size(); ++i) {
-      auto& rows = results[i];
-      while (!rows.only().is_null(0)) {
-        active[i]->claimed.push_back(
-            {rows.integer(0), holder, rows.integer(1), rows.text(2), rows.text(3), rows.text(4)});
-      }
-      active[i]->next_from = rows.time(5);
-      active[i]->more = rows.integer(6) == 1;
-    }
+    if (active.empty() || try_rounds(active, holder)) return;
+    // One destination's lock must not stop the others. The relay lets one that is locked out rest for a while.
+    for (auto* round : active) round->locked_out = active.size() == 1 || !try_rounds({&round, 1}, holder);
   }
 
   std::int64_t retry(const std::string& destination, std::span<const std::int64_t> numbers) override {
@@ -74,6 +63,26 @@ class PostgresOutbox final : public OutboxReader<PostgresOutbox> {
   Time now() { return connection_.query("SELECT semel.clock()").only().time(0); }
 
  private:
+  /// In one commit. False if another transaction's lock was in the way.
+  bool try_rounds(std::span<Round* const> rounds, std::int64_t holder) {
+    std::vector<Command> commands;
+    commands.reserve(rounds.size());
+    for (auto* round : rounds) commands.push_back(round_command(*round, holder));
+    auto results = guarded([&] { return connection_.run(commands); });
+    if (!results && results.error().kind == Error::Kind::conflict) return false;
+    auto all_rows = or_throw(std::move(results));
+    for (std::size_t i = 0; i < rounds.size(); ++i) {
+      auto& rows = all_rows[i];
+      while (!rows.only().is_null(0)) {
+        rounds[i]->claimed.push_back(
+            {rows.integer(0), holder, rows.integer(1), rows.text(2), rows.text(3), rows.text(4)});
+      }
+      rounds[i]->next_from = rows.time(5);
+      rounds[i]->more = rows.integer(6) == 1;
+    }
+    return true;
+  }
+
   /// Those that only ask for messages are looked at in one statement, which is all that an idle relay costs.
   std::vector<Round*> with_work(std::span<Round> rounds) {
     std::vector<Round*> active;

@@ -8,13 +8,14 @@
 
 namespace semel::ledger::postgres {
 
-std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection);
+/// Without `watches_clock`, whatever the server's clock shows is believed.
+std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection, bool watches_clock);
 std::unique_ptr<OnceRecords> make_once_records(Connection& connection);
 std::unique_ptr<OutboxRecords> make_outbox_records(Connection& connection);
 std::unique_ptr<StockRecords> make_stock_records(Connection& connection);
 std::unique_ptr<RevisionRecords> make_revision_records(Connection& connection);
 
-/// Fails on a schema from a newer program, and on an older one unless `migrate`. Returns whether it is current.
+/// Fails on a schema that needs a newer program, and on an older one unless `migrate`. Returns whether it is current.
 bool check_schema(Connection& connection, bool migrate);
 /// The same check, and then the migrations.
 void prepare_schema(Connection& connection, bool migrate);

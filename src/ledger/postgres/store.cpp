@@ -42,8 +42,14 @@ class PostgresStore final : public Store {
     return named(guarded([&] { connection.connect(); }));
   }
 
+  Result<> back_up(const std::string& /*file*/) const override {
+    return Error{
+        "a PostgreSQL ledger commits together with your application's rows, so back up the whole database with "
+        "pg_dump or pg_basebackup; this command copies a SQLite ledger"};
+  }
+
   Result<std::unique_ptr<KeyStore>> open_keys(User user) const override {
-    return named(guarded([&] { return make_key_store(open(user)); }));
+    return named(guarded([&] { return make_key_store(open(user), user == User::service); }));
   }
 
   Result<Ledger> open_ledger(User user) const override {

@@ -14,7 +14,6 @@ namespace semel::ledger::sqlite {
 namespace {
 
 constexpr int busy_timeout_ms = 2'000;
-constexpr int checkpoint_pages = 4'000;
 
 [[noreturn]] void fail(sqlite3* connection) {
   const int code = sqlite3_errcode(connection) & 0xff;
@@ -123,6 +122,20 @@ Statement& Database::operator[](const char* sql) {
   return statements_.try_emplace(sql, connection(), sql).first->second;
 }
 
+Database::Times Database::times() {
+  const Time now = clock_.now();
+  // A test's clock jumps on purpose.
+  if (&clock_ != &wall_clock()) return {now, now, now};
+  const Time steady = steady_clock().now();
+  clock_watch_.observe(now, steady);
+  return {now, std::min(now, clock_watch_.latest(steady)), std::max(now, clock_watch_.earliest(steady))};
+}
+
+void Database::limit_log(std::int64_t bytes) {
+  constexpr std::int64_t page_bytes = 4'096;
+  checkpoint_pages_ = static_cast<int>(std::clamp<std::int64_t>(bytes / page_bytes, 64, max_checkpoint_pages));
+}
+
 void Database::use_write_ahead_log() {
   const char* path = sqlite3_db_filename(connection(), "main");
   if (path == nullptr || *path == 0) return;
@@ -144,7 +157,7 @@ void Database::use_write_ahead_log() {
     auto& database = *static_cast<Database*>(self);
     // While a reader keeps the log from starting over, it is tried again only when it has grown some more.
     if (pages < database.log_pages_tried_) database.log_pages_tried_ = 0;
-    if (pages >= std::max(checkpoint_pages, database.log_pages_tried_ + (checkpoint_pages / 8))) {
+    if (pages >= std::max(database.checkpoint_pages_, database.log_pages_tried_ + (database.checkpoint_pages_ / 8))) {
       database.log_pages_tried_ = pages;
       database.checkpoint();
     }
@@ -171,8 +184,7 @@ bool Database::try_begin(Duration patience) {
 }
 
 void Database::begin() {
-  if (!try_begin(std::chrono::milliseconds{busy_timeout_ms}))
-    throw Failure("database is locked", Error::Kind::conflict);
+  if (!try_begin(lock_patience_)) throw Failure("database is locked", Error::Kind::conflict);
 }
 
 void Database::rollback() const noexcept {

@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "ledger/failure.hpp"
-#include "semel/clock.hpp"
+#include "rules/clock_watch.hpp"
 
 struct sqlite3;
 struct sqlite3_stmt;
@@ -98,6 +98,17 @@ class Database {
   sqlite3* connection() const { return connection_.get(); }
   Time now() const { return clock_.now(); }
 
+  /// The three are equal unless the system's clock has been stepped; see rules::ClockWatch.
+  struct Times {
+    Time now;
+    /// What has expired is judged by this.
+    Time early;
+    /// A new record's life starts at this.
+    Time late;
+  };
+  Times times();
+  rules::ClockWatch& clock_watch() { return clock_watch_; }
+
   /// Prepared once for each literal.
   Statement& operator[](const char* sql);
 
@@ -110,6 +121,12 @@ class Database {
   void begin();
   void rollback() const noexcept;
 
+  /// How long `begin` waits for the write lock.
+  static constexpr Duration usual_lock_patience = std::chrono::seconds{2};
+  void set_lock_patience(Duration patience) { lock_patience_ = patience; }
+  /// Keeps the write-ahead log smaller than usual, for a small volume.
+  void limit_log(std::int64_t bytes);
+
   /// Runs `work` in a write transaction, or in a savepoint of the open one, and undoes it if it or the commit throws.
   void transact(const std::function<void()>& work);
   template <class Work>
@@ -120,6 +137,8 @@ class Database {
   }
 
  private:
+  static constexpr int max_checkpoint_pages = 4'000;
+
   using Connection = std::unique_ptr<sqlite3, int (*)(sqlite3*)>;
 
   static Connection connect(const std::string& path);
@@ -129,6 +148,9 @@ class Database {
   Connection write_blocker_;
   const Clock& clock_;
   std::unordered_map<const char*, Statement> statements_;
+  rules::ClockWatch clock_watch_;
+  Duration lock_patience_ = usual_lock_patience;
+  int checkpoint_pages_ = max_checkpoint_pages;
   int usual_checkpoint_pages_ = 0;
   int log_pages_tried_ = 0;
 };

@@ -1,37 +1,43 @@
+#include <sqlite3.h>
+
 #include "base/digest.hpp"
 #include "base/text.hpp"
 #include "ledger/sqlite/records.hpp"
+#include "ledger/sqlite/volume.hpp"
 
 namespace semel::ledger::sqlite {
 namespace {
 
 using rules::KeyState;
+using Times = Database::Times;
 
-// ?1 is the time in every statement. The numbers are those of rules::KeyState.
-constexpr std::string_view expired = "expires_at <= ?1";
+/// Replays wait this long behind claims that are locked out.
+constexpr Duration brief_lock_patience = std::chrono::milliseconds{25};
+
+// ?1 is the time in every statement, and ?2 the time by which expiry is judged. The numbers are those of KeyState.
+constexpr std::string_view expired = "expires_at <= ?2";
 constexpr std::string_view present_state = "(CASE WHEN state = 0 AND lease_until <= ?1 THEN 2 ELSE state END)";
 
-/// Whether the claim whose fingerprint is ?3, and which is repeatable if ?4, may replace a record.
+// A claim's fingerprints are ?4 and ?5, and ?6 is whether it is repeatable.
+constexpr std::string_view same_request = "fingerprint IN (?4, ?5)";
 std::string replaceable() {
-  return concat("(", expired, " OR (?4 AND fingerprint = ?3 AND ", present_state, " IN (2, 4)))");
+  return concat("(", expired, " OR (?6 AND ", same_request, " AND ", present_state, " IN (2, 4)))");
 }
 
-Blob blob(const auto& digest) { return {bytes_of(digest)}; }
+Blob blob(const rules::KeyDigest& digest) { return {bytes_of(digest)}; }
 
 class SqliteKeys final : public KeyStore {
  public:
-  explicit SqliteKeys(std::unique_ptr<Database> database) : database_(std::move(database)) {}
+  explicit SqliteKeys(std::unique_ptr<Database> database) : database_(std::move(database)) {
+    database_->set_lock_patience(brief_lock_patience);
+  }
 
   void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) override {
-    bytes_read_ = 0;
     try {
       database_->transact([&] {
-        const Time now = database_->now();
-        for (auto* settlement : settlements) settle(*settlement, now);
-        for (auto* each : claims) {
-          each->deferred = bytes_read_ >= max_batch_bytes;
-          if (!each->deferred) claim(*each, now);
-        }
+        const auto times = database_->times();
+        for (auto* settlement : settlements) settle(*settlement, times.now);
+        for (auto* each : claims) claim(*each, times);
       });
     } catch (const Failure& failure) {
       salvage(settlements, claims, failure);
@@ -40,13 +46,8 @@ class SqliteKeys final : public KeyStore {
 
   Result<> accept(std::span<Event* const> events) override {
     return guarded([&] {
-      auto& remember = (*database_)[R"sql(INSERT INTO semel_webhook_ids VALUES (?2, ?1 + ?3)
-                                          ON CONFLICT DO UPDATE SET expires_at = ?1 + ?3 WHERE expires_at <= ?1)sql"];
       database_->transact([&] {
-        for (auto* event : events) {
-          event->duplicate = remember.execute(database_->now(), blob(event->attempt.digest), event_id_retention) == 0;
-          if (!event->duplicate) add_message(*database_, event->message, event->message.id, event->head);
-        }
+        for (auto* event : events) accept_event(*database_, *event);
       });
     });
   }
@@ -60,14 +61,28 @@ class SqliteKeys final : public KeyStore {
     });
   }
 
-  Result<std::int64_t> reap(std::int64_t most) override {
+  Result<Reaped> reap(std::int64_t most, bool short_of_space) override {
     return guarded([&] {
-      std::int64_t reaped = reap_records(*database_, most) + reap_where(*database_, "semel_webhook_ids", expired, most);
-      for (const auto* kind : {"status IS NOT NULL", "status IS NULL"}) {
-        reaped += reap_where(*database_, "semel_keys", concat(kind, " AND ", expired), most);
-      }
-      return reaped;
+      if (database_->clock_watch().went_back()) bring_forward();
+      return reap_for_gateway(*database_, {most, max_reaped_bytes}, short_of_space);
     });
+  }
+
+  Result<SpaceUse> measure() override {
+    return guarded([&] {
+      const auto volume = tend_volume(sqlite3_db_filename(database_->connection(), "main"));
+      database_->limit_log(volume.within_reach / 16);
+      const auto pragma = [&](const char* sql) { return (*database_)[sql].integer().value_or(0); };
+      const auto page_bytes = pragma("PRAGMA page_size");
+      const auto reusable = pragma("PRAGMA freelist_count") * page_bytes;
+      return SpaceUse{(pragma("PRAGMA page_count") * page_bytes) - reusable, reusable + volume.room};
+    });
+  }
+
+  Duration clock_step() const override { return database_->clock_watch().step(); }
+
+  Result<> probe() override {
+    return transact_patiently([&] { (*database_)["UPDATE semel_version SET probes = probes + 1"].execute(); });
   }
 
   Result<std::vector<KeyRecord>> list(const KeyFilter& filter) override {
@@ -77,13 +92,14 @@ class SqliteKeys final : public KeyStore {
           concat("SELECT digest, attempt, tenant, principal, use_case, key, ", present_state,
                  ", request, created_at, expires_at, status, ", filter.with_reply ? "headers, body" : "NULL, NULL",
                  ", id FROM semel_keys", unanswered && !filter.digest ? " INDEXED BY semel_keys_unanswered" : "",
-                 " WHERE id < ?9 AND NOT ", expired, filter.digest ? " AND digest = ?2" : "",
-                 unanswered ? " AND status IS NULL" : "", " AND (?3 IS NULL OR ", present_state,
-                 " = ?3) AND tenant = ifnull(?4, tenant) AND principal = ifnull(?5, principal)",
-                 " AND use_case = ifnull(?6, use_case) AND key = ifnull(?7, key) ORDER BY id DESC LIMIT ?8"));
+                 " WHERE id < ?10 AND NOT ", expired, filter.digest ? " AND digest = ?3" : "",
+                 unanswered ? " AND status IS NULL" : "", " AND (?4 IS NULL OR ", present_state,
+                 " = ?4) AND tenant = ifnull(?5, tenant) AND principal = ifnull(?6, principal)",
+                 " AND use_case = ifnull(?7, use_case) AND key = ifnull(?8, key) ORDER BY id DESC LIMIT ?9"));
       const auto state = filter.state ? std::optional(static_cast<std::int64_t>(*filter.state)) : std::nullopt;
-      auto rows = statement.query(database_->now(), filter.digest ? blob(*filter.digest) : Blob{}, state, filter.tenant,
-                                  filter.principal, filter.use_case, filter.key, filter.limit,
+      const auto times = database_->times();
+      auto rows = statement.query(times.now, times.early, filter.digest ? blob(*filter.digest) : Blob{}, state,
+                                  filter.tenant, filter.principal, filter.use_case, filter.key, filter.limit,
                                   filter.after.value_or(INT64_MAX));
       std::vector<KeyRecord> records;
       while (rows.next()) records.push_back(read_key_record(rows));
@@ -93,75 +109,84 @@ class SqliteKeys final : public KeyStore {
 
   Result<std::int64_t> count_unknown() override {
     return guarded([&] {
-      const auto sql = concat("SELECT count(*) FROM semel_keys WHERE status IS NULL AND expires_at > ?1 AND ",
+      const auto sql = concat("SELECT count(*) FROM semel_keys WHERE status IS NULL AND expires_at > ?2 AND ",
                               present_state, " = 2");
-      return prepare(sql).integer(database_->now()).value_or(0);
+      const auto times = database_->times();
+      return prepare(sql).integer(times.now, times.early).value_or(0);
     });
   }
 
   Result<bool> overrule(const KeyRecord& seen, const std::optional<StoredReply>& reply) override {
-    return guarded([&] {
-      bool unchanged = false;
-      database_->transact([&] {
-        const Time now = database_->now();
-        const auto digest = blob(seen.attempt.digest);
-        // Reopening it under attempt 0 shuts out a late reply.
-        unchanged =
-            prepare(concat("UPDATE semel_keys SET attempt = 0, state = 2 WHERE digest = ?2 AND attempt = ?3 AND ",
-                           present_state, " = ?4 AND NOT ", expired))
-                .execute(now, digest, seen.attempt.id, static_cast<std::int64_t>(seen.state)) == 1;
-        Settlement settlement;
-        settlement.attempt = {seen.attempt.digest, 0};
-        if (reply) {
-          settlement.state = KeyState::finished;
-          settlement.reply = *reply;
-        }
-        if (unchanged) settle(settlement, now);
-      });
-      return unchanged;
+    bool unchanged = false;
+    const auto committed = transact_patiently([&] {
+      const auto times = database_->times();
+      // Reopening it under attempt 0 shuts out a late reply.
+      auto reopen =
+          prepare(concat("UPDATE semel_keys SET attempt = 0, state = 2 WHERE digest = ?3 AND attempt = ?4 AND ",
+                         present_state, " = ?5 AND NOT ", expired));
+      unchanged = reopen.execute(times.now, times.early, blob(seen.attempt.digest), seen.attempt.id,
+                                 static_cast<std::int64_t>(seen.state)) == 1;
+      Settlement settlement;
+      settlement.attempt = {seen.attempt.digest, 0};
+      if (reply) {
+        settlement.state = KeyState::finished;
+        settlement.reply = *reply;
+      }
+      if (unchanged) settle(settlement, times.now);
     });
+    return committed ? Result(unchanged) : committed.error();
   }
 
  private:
   Statement prepare(std::string_view sql) const { return {database_->connection(), sql}; }
 
-  static StoredReply read_reply(const Rows& rows, int first) {
-    return {static_cast<int>(rows.integer(first)), std::string(rows.bytes(first + 1)),
-            std::string(rows.bytes(first + 2))};
+  Result<> transact_patiently(const std::function<void()>& work) {
+    database_->set_lock_patience(Database::usual_lock_patience);
+    auto committed = guarded([&] { database_->transact(work); });
+    database_->set_lock_patience(brief_lock_patience);
+    return committed;
   }
 
-  void claim(Claim& claim, Time now) {
+  void claim(Claim& claim, const Times& times) {
     const auto& scope = claim.scope;
     claim.found.reset();
-    const auto taken = claim_.execute(now, blob(claim.attempt.digest), blob(claim.fingerprint), claim.repeatable,
-                                      claim.attempt.id, claim.lease, claim.retention, rules::unknown_retention,
-                                      scope.tenant, scope.principal, scope.use_case, scope.key, claim.request);
-    if (taken == 0 && !find(claim, now)) throw Failure("a key is in the index but not in the table");
+    if (!claim.may_take()) return find(claim, times);
+    const auto taken = claim_.execute(times.now, times.early, blob(claim.attempt.digest), Blob{claim.fingerprint},
+                                      Blob{claim.known_as}, claim.repeatable, claim.attempt.id, claim.lease,
+                                      claim.retention, rules::unknown_retention, times.late, scope.tenant,
+                                      scope.principal, scope.use_case, scope.key, claim.request);
+    if (taken == 1) return;
+    find(claim, times);
+    if (!claim.found) throw Failure("a key is in the index but not in the table");
   }
 
-  bool find(Claim& claim, Time now) {
-    auto rows = find_.query(now, blob(claim.attempt.digest), blob(claim.fingerprint), claim.repeatable);
-    if (!rows.next()) return false;
-    claim.found = {static_cast<KeyState>(rows.integer(0)), rows.integer(1) != 0};
-    if (claim.found->same_request) claim.found->reply = read_reply(rows, 2);
-    bytes_read_ += claim.found->reply.body.size();
-    return true;
+  void find(Claim& claim, const Times& times) {
+    auto rows = find_.query(times.now, times.early, blob(claim.attempt.digest), Blob{claim.fingerprint},
+                            Blob{claim.known_as}, claim.repeatable, static_cast<std::int64_t>(claim.max_body_bytes));
+    if (!rows.next()) return;
+    auto& found = claim.found.emplace(Claim::Record{static_cast<KeyState>(rows.integer(0)), rows.integer(1) != 0});
+    if (!found.same_request) {
+      found.fingerprint = rows.bytes(2);
+      return;
+    }
+    found.reply = {static_cast<int>(rows.integer(3)), std::string(rows.bytes(4)), std::string(rows.bytes(5))};
+    if (rows.is_null(5)) found.unread_body_bytes = rows.integer(6);
   }
 
   void settle(Settlement& settlement, Time now) {
     const auto& [digest, id] = settlement.attempt;
     const auto& reply = settlement.reply;
-    settlement.applied =
-        (settlement.state ? settle_.execute(now, blob(digest), id, static_cast<std::int64_t>(*settlement.state),
-                                            reply.status, Blob{reply.headers}, Blob{reply.body})
-                          : release_.execute(now, blob(digest), id)) == 1;
+    const auto state = settlement.stored_state();
+    settlement.applied = (state ? settle_.execute(now, blob(digest), id, static_cast<std::int64_t>(*state),
+                                                  reply.status, Blob{reply.headers}, Blob{settlement.stored_body()})
+                                : release_.execute(now, blob(digest), id)) == 1;
   }
 
   /// After a failed commit: one reply that does not fit must not lose the others, and replays need no writing.
   void salvage(std::span<Settlement* const> settlements, std::span<Claim* const> claims, const Failure& failure) {
     bool busy = failure.busy();
     for (auto* settlement : settlements) {
-      settlement->failure = Error{failure.what()};
+      settlement->failure = failure.error();
       try {
         if (busy) continue;
         database_->transact([&] { settle(*settlement, database_->now()); });
@@ -170,34 +195,48 @@ class SqliteKeys final : public KeyStore {
         busy = again.busy();
       }
     }
-    bytes_read_ = 0;
     for (auto* claim : claims) {
       claim->found.reset();
-      claim->deferred = bytes_read_ >= max_batch_bytes;
-      if (claim->deferred) continue;
-      const auto found = guarded([&] { return find(*claim, database_->now()); });
-      if (!found || !*found) claim->failure = failure.error();
+      const auto looked = guarded([&] { find(*claim, database_->times()); });
+      if (!looked || (!claim->found && claim->may_take())) claim->failure = failure.error();
     }
   }
 
+  /// What was timed by a clock that was fast would wait for as long as it was fast. A message that its producer put off
+  /// keeps its time.
+  void bring_forward() {
+    database_->transact([&] {
+      const Time now = database_->now();
+      prepare("UPDATE semel_keys SET lease_until = ?1 WHERE status IS NULL AND state = 0 AND lease_until > ?1")
+          .execute(now + lease_after_clock_step);
+      prepare(R"sql(
+        UPDATE semel_outbox_queue SET not_before = min(not_before, ?1), due_at = min(due_at, iif(holder IS NULL, ?1, ?2))
+        WHERE (due_at > ?1 OR not_before > ?1)
+          AND not_before <= max(?1, (SELECT created_at FROM semel_outbox m WHERE m.number = semel_outbox_queue.number)))sql")
+          .execute(now, now + lease_after_clock_step);
+    });
+    database_->clock_watch().mended();
+  }
+
   std::unique_ptr<Database> database_;
-  std::size_t bytes_read_ = 0;
 
   Statement claim_ = prepare(concat(R"sql(
     INSERT INTO semel_keys (digest, attempt, state, lease_until, expires_at, retention, created_at, fingerprint,
                             tenant, principal, use_case, key, request)
-    VALUES (?2, ?5, 0, ?1 + ?6, ?1 + max(?7, ?8), ?7, ?1, ?3, ?9, ?10, ?11, ?12, ?13)
+    VALUES (?3, ?7, 0, ?1 + ?8, ?11 + max(?9, ?10), ?9, ?11, ?4, ?12, ?13, ?14, ?15, ?16)
     ON CONFLICT (digest) DO UPDATE SET
-      attempt = ?5, state = 0, lease_until = ?1 + ?6, expires_at = excluded.expires_at, retention = ?7, created_at = ?1,
-      fingerprint = ?3, request = ?13, status = NULL, headers = NULL, body = NULL
+      attempt = ?7, state = 0, lease_until = ?1 + ?8, expires_at = excluded.expires_at, retention = ?9, created_at = ?11,
+      fingerprint = ?4, request = ?16, status = NULL, headers = NULL, body = NULL
     WHERE )sql",
                                     replaceable()));
-  Statement find_ = prepare(
-      concat("SELECT ", present_state,
-             ", fingerprint = ?3, status, headers, body FROM semel_keys WHERE digest = ?2 AND NOT ", replaceable()));
+  Statement find_ = prepare(concat("SELECT ", present_state, ", ", same_request,
+                                   ", fingerprint, status, headers, iif(length(body) <= ?7, body, NULL), length(body) "
+                                   "FROM semel_keys WHERE digest = ?3 AND NOT ",
+                                   replaceable()));
+  // The clock may have been set back since the claim.
   Statement settle_ = prepare(R"sql(
     UPDATE semel_keys SET state = ?4, status = nullif(?5, 0), headers = ?6, body = ?7,
-                          expires_at = CASE WHEN ?4 = 2 THEN expires_at ELSE ?1 + retention END
+                          expires_at = CASE WHEN ?4 = 2 THEN expires_at ELSE max(?1, created_at) + retention END
     WHERE digest = ?2 AND attempt = ?3 AND state IN (0, 2))sql");
   Statement release_ = prepare("DELETE FROM semel_keys WHERE digest = ?2 AND attempt = ?3 AND state IN (0, 2)");
   Statement renew_ =

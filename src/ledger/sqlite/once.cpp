@@ -25,9 +25,9 @@ class SqliteOnce final : public OnceRecords {
   Once begin_in_new_transaction(const OnceKey& key, const Content& request, const OnceOptions& options) override {
     const auto fingerprint = fingerprint_of(request);
     // A replay needs no write lock.
-    if (auto found = find(key, fingerprint, db_.now())) return std::move(*found);
+    if (auto found = find(key, fingerprint, db_.times().early)) return std::move(*found);
     if (db_.try_begin(options.wait)) return claim(key, fingerprint, options.retention);
-    return find(key, fingerprint, db_.now()).value_or(Once{Once::Outcome::in_flight});
+    return find(key, fingerprint, db_.times().early).value_or(Once{Once::Outcome::in_flight});
   }
 
   void finish(const OnceKey& key, const Content& receipt) override {
@@ -44,9 +44,10 @@ class SqliteOnce final : public OnceRecords {
 
   bool accept_event(std::string_view source, std::string_view event_id) override {
     return db_.atomically([&] {
-      return db_[R"sql(INSERT INTO semel_inbox VALUES (?2, ?3, ?1 + ?4)
-                       ON CONFLICT DO UPDATE SET expires_at = ?1 + ?4 WHERE expires_at <= ?1)sql"]
-                 .execute(db_.now(), event_id, source, event_id_retention) == 1;
+      const auto times = db_.times();
+      return db_[R"sql(INSERT INTO semel_inbox VALUES (?2, ?3, ?4)
+                       ON CONFLICT DO UPDATE SET expires_at = ?4 WHERE expires_at <= ?1)sql"]
+                 .execute(times.early, event_id, source, times.late + event_id_retention) == 1;
     });
   }
 
@@ -56,14 +57,14 @@ class SqliteOnce final : public OnceRecords {
   }
 
   Once claim(const OnceKey& key, const std::string& fingerprint, Duration retention) {
-    const Time now = db_.now();
+    const auto times = db_.times();
     guard_commit(db_);
-    const auto taken =
-        db_[R"sql(INSERT INTO semel_once VALUES (NULL, ?2, ?3, ?4, ?5, ?1 + ?6, ?7, NULL, NULL)
-                  ON CONFLICT DO UPDATE SET expires_at = ?1 + ?6, fingerprint = ?7, is_json = NULL, receipt = NULL
+    const auto taken = db_[R"sql(INSERT INTO semel_once VALUES (NULL, ?2, ?3, ?4, ?5, ?6, ?7, NULL, NULL)
+                  ON CONFLICT DO UPDATE SET expires_at = ?6, fingerprint = ?7, is_json = NULL, receipt = NULL
                   WHERE expires_at <= ?1 AND is_json IS NOT NULL)sql"]
-            .execute(now, key.key, key.principal, key.use_case, key.tenant, retention, Blob{fingerprint});
-    return taken == 1 ? Once{} : find(key, fingerprint, now).value_or(Once{Once::Outcome::in_flight});
+                           .execute(times.early, key.key, key.principal, key.use_case, key.tenant,
+                                    times.late + retention, Blob{fingerprint});
+    return taken == 1 ? Once{} : find(key, fingerprint, times.early).value_or(Once{Once::Outcome::in_flight});
   }
 
   std::optional<Once> find(const OnceKey& key, const std::string& fingerprint, Time now) {

@@ -122,19 +122,20 @@ class SqliteOutbox final : public OutboxReader<SqliteOutbox> {
 
 }  // namespace
 
-void add_message(Database& database, const Message& message, const std::string& id, std::string_view head) {
+bool add_message(Database& database, const Message& message, const std::string& id, std::string_view head) {
   const Time now = database.now();
   const auto number =
       database
-          ["INSERT INTO semel_outbox VALUES (NULL, ?1, ?2, ?3, nullif(?4, ''), nullif(?5, x''), ?6) ON CONFLICT DO "
-           "NOTHING RETURNING number"]
+          ["INSERT INTO semel_outbox VALUES (NULL, ?1, ?2, ?3, nullif(?4, ''), nullif(?5, x''), ?6) "
+           "ON CONFLICT (id, destination) DO NOTHING RETURNING number"]
               .integer(now, id, message.destination, message.ordering_key, Blob{head}, Blob{message.payload});
-  if (!number) return;
+  if (!number) return false;
   database[R"sql(
     INSERT INTO semel_outbox_queue (number, not_before, due_at, ordering_key, destination)
     VALUES (?2, ?1, iif(EXISTS (SELECT 1 FROM semel_outbox_queue WHERE ordering_key = ?3 AND destination = ?4), NULL, ?1),
             nullif(?3, ''), ?4))sql"]
       .execute(std::max(now, message.deliver_at.value_or(now)), *number, message.ordering_key, message.destination);
+  return true;
 }
 
 std::unique_ptr<OutboxRecords> make_outbox_records(Database& database) {

@@ -142,22 +142,36 @@ CREATE INDEX semel_webhook_ids_by_expiry ON semel_webhook_ids (expires_at);
 )sql",
                                 R"sql(
 CREATE INDEX semel_holds_counted_by_expiry ON semel_holds (expires_at) WHERE counted;
+)sql",
+                                R"sql(
+-- From here on, version is the lowest that may use the ledger.
+ALTER TABLE semel_version ADD COLUMN schema_version INTEGER;
+ALTER TABLE semel_version ADD COLUMN probes INTEGER NOT NULL DEFAULT 0;
+
+-- Not a column of semel_webhook_ids, since 0.1.1 could then not insert there. Its key keeps it growing at its end.
+CREATE TABLE semel_webhook_variants (
+  expires_at INTEGER NOT NULL,
+  digest     BLOB NOT NULL,
+  variant    BLOB NOT NULL,
+  PRIMARY KEY (expires_at, digest)
+) WITHOUT ROWID;
 )sql"};
+static_assert(std::ssize(migrations) == ledger_version);
 
-constexpr auto current_version = std::ssize(migrations);
-
-std::int64_t stored_version(sqlite3* connection) {
-  if (!Statement(connection, "SELECT 1 FROM sqlite_master WHERE name = 'semel_version'").query().next()) return 0;
-  Statement read(connection, "SELECT version FROM semel_version");
+StoredVersion stored_version(sqlite3* connection) {
+  const auto columns = Statement(connection, "SELECT count(*) FROM pragma_table_info('semel_version')").integer();
+  if (columns == 0) return {};
+  Statement read(connection, columns == 1 ? "SELECT version, version FROM semel_version"
+                                          : "SELECT schema_version, version FROM semel_version");
   auto rows = read.query();
   if (!rows.next() || rows.integer(0) < 1) throw Failure("its table semel_version is damaged");
-  return rows.integer(0);
+  return {rows.integer(0), rows.integer(1)};
 }
 
 }  // namespace
 
 bool check_schema(const Database& database, bool migrate) {
-  return !needs_migration(stored_version(database.connection()), current_version, migrate);
+  return !needs_migration(stored_version(database.connection()), migrate);
 }
 
 void prepare_schema(Database& database, bool migrate) {
@@ -168,8 +182,9 @@ void prepare_schema(Database& database, bool migrate) {
   database.transact([&] {
     // Read again under the lock: another instance may have been first.
     if (check_schema(database, true)) return;
-    for (const char* step : std::span(migrations).subspan(stored_version(connection))) execute(connection, step);
-    Statement(connection, "UPDATE semel_version SET version = ?1").execute(current_version);
+    for (const char* step : std::span(migrations).subspan(stored_version(connection).schema)) execute(connection, step);
+    Statement(connection, "UPDATE semel_version SET schema_version = ?1, version = ?2")
+        .execute(ledger_version, lowest_user_version);
   });
 }
 

@@ -4,7 +4,7 @@
 
 namespace semel::ledger::sqlite {
 
-/// Fails on a ledger from a newer program, and on an older one unless `migrate`. Returns whether it is current.
+/// Fails on a ledger that needs a newer program, and on an older one unless `migrate`. Returns whether it is current.
 bool check_schema(const Database& database, bool migrate);
 
 /// The same check, and then the migrations.

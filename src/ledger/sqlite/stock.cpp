@@ -180,7 +180,7 @@ std::unique_ptr<StockRecords> make_stock_records(Database& database) { return st
 
 std::int64_t reclaim_holds(Database& database, std::int64_t most) {
   std::map<std::string, std::int64_t> lines_by_item;
-  const Time now = database.now();
+  const Time now = database.times().early;
   for (auto rows = database["SELECT sku FROM semel_holds WHERE counted AND expires_at <= ?1 LIMIT ?2"].query(now, most);
        rows.next();) {
     ++lines_by_item[std::string(rows.bytes(0))];
@@ -195,7 +195,7 @@ std::int64_t reclaim_holds(Database& database, std::int64_t most) {
 
 std::int64_t reap_holds(Database& database, std::int64_t most) {
   auto& oldest = database["SELECT id FROM semel_holds WHERE expires_at <= ?1 LIMIT 1"];
-  const Time long_ago = database.now() - hold_retention;
+  const Time long_ago = database.times().early - hold_retention;
   const auto next = [&]() -> std::optional<std::string> {
     auto rows = oldest.query(long_ago);
     return rows.next() ? std::optional(std::string(rows.bytes(0))) : std::nullopt;

@@ -6,6 +6,7 @@
 #include "ledger/checks.hpp"
 #include "ledger/sqlite/records.hpp"
 #include "ledger/sqlite/schema.hpp"
+#include "ledger/sqlite/volume.hpp"
 #include "semel/sqlite.hpp"
 
 namespace semel::ledger::sqlite {
@@ -26,7 +27,7 @@ class SqliteSession final : public Session {
   void begin() override { database->begin(); }
   void commit() override { (*database)["COMMIT"].execute(); }
   void rollback() noexcept override { database->rollback(); }
-  std::int64_t reap(std::int64_t most) override { return reap_records(*database, most); }
+  std::int64_t reap(std::int64_t most) override { return reap_records(*database, {most, INT64_MAX}).records; }
 
   std::unique_ptr<Database> database;
 };
@@ -43,7 +44,15 @@ class SqliteStore final : public Store {
         guarded([&] { check_schema(Database(path_, Database::Missing::fail, wall_clock()), options_.migrate); }));
   }
 
-  Result<std::unique_ptr<KeyStore>> open_keys(User /*user*/) const override {
+  Result<> back_up(const std::string& file) const override {
+    const auto copied = guarded([&] { sqlite::back_up(path_, file); });
+    if (!copied) return Error{"the ledger " + path_ + " was not backed up: " + copied.error().message};
+    return {};
+  }
+
+  Result<std::unique_ptr<KeyStore>> open_keys(User user) const override {
+    // This fails for a ledger that does not exist yet, and for nothing that opening it would not report.
+    if (user == User::service) (void)guarded([&] { tend_volume(path_); });
     return named(guarded([&] { return make_key_store(open()); }));
   }
 

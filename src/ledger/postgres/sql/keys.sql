@@ -27,37 +27,44 @@ BEGIN
     RETURN 'fenced';
   END IF;
   UPDATE semel.keys SET state = 1, status = found_attempt.status, headers = found_attempt.headers,
-                        body = found_attempt.body, expires_at = semel.clock() + retention
+                        body = found_attempt.body, expires_at = greatest(semel.clock(), created_at) + retention
   WHERE digest = the_digest;
   RETURN 'committed';
 END $$;
 
--- Gives a row for each claim that did not take its key. One with no state has to be made again.
-CREATE OR REPLACE FUNCTION semel.claim_keys(
-  digests uuid[], attempts bigint[], fingerprints bytea[], leases interval[], retentions interval[],
-  repeatables boolean[], transactionals boolean[], tenants bytea[], principals bytea[], use_cases bytea[], keys bytea[],
-  requests bytea[], unknown_retention interval, reply_budget bigint)
-RETURNS TABLE (place bigint, found_state integer, same_request boolean, found_status smallint, found_headers bytea,
-               found_body bytea)
-LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+-- Gives a row for each claim that did not take its key. A state of -1 says that the key is free, and a claim with no
+-- state has to be made again. If the clock is not between "earliest" and "latest" it has been stepped, and no key expires
+-- early for that.
+CREATE OR REPLACE FUNCTION semel.take_keys(
+  digests uuid[], attempts bigint[], fingerprints bytea[], known_as bytea[], leases interval[], retentions interval[],
+  repeatables boolean[], transactionals boolean[], may_take boolean[], max_bodies bigint[], tenants bytea[],
+  principals bytea[], use_cases bytea[], keys bytea[], requests bytea[], unknown_retention interval,
+  earliest timestamptz, latest timestamptz)
+RETURNS TABLE (place bigint, found_state integer, other_fingerprint bytea, found_status smallint, found_headers bytea,
+               found_body bytea, body_bytes integer)
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '200ms' AS $$
 DECLARE
   t timestamptz := semel.clock();
+  early timestamptz := least(t, latest);
+  late timestamptz := greatest(t, earliest);
   taken bigint[];
-  k semel.keys;
+  k record;
   fate text;
+  same_request boolean;
   replaceable boolean;
 BEGIN
   -- In one order, so that two gateways' batches cannot deadlock.
   WITH inserted AS (
     INSERT INTO semel.keys
-    SELECT c.digest, c.attempt, t + c.lease, t + greatest(c.retention, unknown_retention), t, c.retention, 0, NULL,
+    SELECT c.digest, c.attempt, t + c.lease, late + greatest(c.retention, unknown_retention), late, c.retention, 0, NULL,
            c.transactional, c.fingerprint, c.tenant, c.principal, c.use_case, c.key, c.request
     FROM (SELECT unnest(digests), unnest(attempts), unnest(leases), unnest(retentions), unnest(transactionals),
                  unnest(fingerprints), unnest(tenants), unnest(principals), unnest(use_cases), unnest(keys),
-                 unnest(requests))
-         c(digest, attempt, lease, retention, transactional, fingerprint, tenant, principal, use_case, key, request)
+                 unnest(requests), unnest(may_take))
+         c(digest, attempt, lease, retention, transactional, fingerprint, tenant, principal, use_case, key, request, takes)
+    WHERE c.takes
     ORDER BY c.digest
-    ON CONFLICT DO NOTHING
+    ON CONFLICT (digest) DO NOTHING
     RETURNING attempt
   )
   SELECT coalesce(array_agg(attempt), '{}') INTO taken FROM inserted;
@@ -74,20 +81,25 @@ BEGIN
     CONTINUE WHEN attempts[i] = ANY (taken);
     place := i;
     found_state := NULL;
+    other_fingerprint := NULL;
     found_status := NULL;
     found_headers := NULL;
     found_body := NULL;
-    SELECT * INTO k FROM semel.keys WHERE digest = digests[i];
+    body_bytes := NULL;
+    SELECT digest, attempt, lease_until, expires_at, state, status, transactional, fingerprint, headers,
+           octet_length(body) AS bytes, CASE WHEN octet_length(body) <= max_bodies[i] THEN body END AS body
+    INTO k FROM semel.keys WHERE digest = digests[i];
     -- This very claim was committed before, and the answer was lost.
     CONTINUE WHEN k.attempt = attempts[i];
-    IF k.digest IS NULL OR reply_budget <= 0 THEN
+    IF k.digest IS NULL THEN
+      found_state := CASE WHEN NOT may_take[i] THEN -1 END;
       RETURN NEXT;
       CONTINUE;
     END IF;
 
-    same_request := k.fingerprint = fingerprints[i];
+    same_request := k.fingerprint IN (fingerprints[i], known_as[i]);
     found_state := semel.present_state(k.state, k.lease_until <= t, k.transactional);
-    replaceable := k.expires_at <= t OR (k.transactional AND found_state = 4)
+    replaceable := k.expires_at <= early OR (k.transactional AND found_state = 4)
                    OR (repeatables[i] AND same_request AND found_state IN (2, 4));
     IF replaceable OR (k.transactional AND k.state IN (0, 2)) THEN
       IF replaceable OR EXISTS (SELECT FROM semel.attempts a
@@ -97,23 +109,25 @@ BEGIN
         FOR UPDATE SKIP LOCKED;
         fate := CASE WHEN NOT FOUND THEN 'changing' WHEN NOT k.transactional THEN 'fenced'
                      ELSE semel.collect_attempt(k.digest, k.attempt, replaceable) END;
-        IF fate = 'fenced' AND replaceable THEN
+        IF fate = 'fenced' AND replaceable AND may_take[i] THEN
           UPDATE semel.keys
-          SET attempt = attempts[i], lease_until = t + leases[i], created_at = t, retention = retentions[i], state = 0,
-              expires_at = t + greatest(retentions[i], unknown_retention), transactional = transactionals[i],
+          SET attempt = attempts[i], lease_until = t + leases[i], created_at = late, retention = retentions[i], state = 0,
+              expires_at = late + greatest(retentions[i], unknown_retention), transactional = transactionals[i],
               fingerprint = fingerprints[i], request = requests[i], status = NULL, headers = NULL, body = NULL
           WHERE digest = k.digest;
           INSERT INTO semel.attempts SELECT k.digest, attempts[i], leases[i] WHERE transactionals[i];
           CONTINUE;
         END IF;
-        found_state := CASE WHEN fate = 'committing' THEN 0 END;
+        found_state := CASE WHEN fate = 'committing' THEN 0 WHEN fate = 'fenced' AND replaceable THEN -1 END;
       END IF;
     END IF;
-    IF same_request AND found_state IS NOT NULL THEN
+    IF found_state >= 0 AND same_request THEN
       found_status := k.status;
       found_headers := k.headers;
       found_body := k.body;
-      reply_budget := reply_budget - coalesce(octet_length(k.body), 0);
+      body_bytes := k.bytes;
+    ELSIF found_state >= 0 THEN
+      other_fingerprint := k.fingerprint;
     END IF;
     RETURN NEXT;
   END LOOP;
@@ -125,7 +139,7 @@ CREATE OR REPLACE FUNCTION semel.settle_keys(
   digests uuid[], attempts bigint[], transactionals boolean[], states integer[], statuses integer[], heads bytea[],
   bodies bytea[])
 RETURNS TABLE (place bigint, fate text, found_status smallint, found_headers bytea, found_body bytea)
-LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '200ms' AS $$
 DECLARE
   t timestamptz := semel.clock();
   stored_state smallint;
@@ -148,7 +162,7 @@ BEGIN
   WITH stored AS (
     UPDATE semel.keys k
     SET state = s.state, status = nullif(s.status, 0), headers = s.headers, body = s.body,
-        expires_at = CASE WHEN s.state = 2 THEN k.expires_at ELSE t + k.retention END
+        expires_at = CASE WHEN s.state = 2 THEN k.expires_at ELSE greatest(t, k.created_at) + k.retention END
     FROM (SELECT unnest(digests), unnest(attempts), unnest(states), unnest(statuses), unnest(heads), unnest(bodies),
                  generate_series(1::bigint, cardinality(attempts)))
          s(digest, attempt, state, status, headers, body, n)
@@ -173,7 +187,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION semel.renew_keys(digests uuid[], attempts bigint[], leases interval[]) RETURNS void
-LANGUAGE sql SET enable_seqscan = off SET lock_timeout = '2s' AS $$
+LANGUAGE sql SET enable_seqscan = off SET lock_timeout = '200ms' AS $$
   UPDATE semel.keys k SET lease_until = semel.clock() + r.lease
   FROM unnest(digests, attempts, leases) r(digest, attempt, lease)
   WHERE k.digest = ANY (ARRAY[r.digest]) AND k.attempt = ANY (ARRAY[r.attempt]) AND k.state = 0
@@ -204,23 +218,4 @@ BEGIN
     WHERE digest = the_digest;
   END IF;
   RETURN true;
-END $$;
-
-CREATE OR REPLACE FUNCTION semel.reap_keys(most bigint) RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '100ms' AS $$
-DECLARE
-  t timestamptz := semel.clock();
-  answered tid[] := ARRAY(SELECT ctid FROM semel.keys WHERE status IS NOT NULL AND expires_at <= t
-                          ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED);
-  unanswered tid[] := ARRAY(SELECT ctid FROM semel.keys WHERE status IS NULL AND expires_at <= t
-                            ORDER BY expires_at LIMIT most - cardinality(answered) FOR UPDATE SKIP LOCKED);
-  events tid[] := ARRAY(SELECT ctid FROM semel.webhook_ids WHERE expires_at <= t
-                        ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED);
-BEGIN
-  DELETE FROM semel.webhook_ids WHERE ctid = ANY (events);
-  IF cardinality(answered || unanswered) > 0 THEN
-    WITH reaped AS (DELETE FROM semel.keys WHERE ctid = ANY (answered || unanswered) RETURNING digest, state)
-    DELETE FROM semel.attempts WHERE digest = ANY (ARRAY(SELECT digest FROM reaped WHERE state IN (0, 2)));
-  END IF;
-  RETURN cardinality(answered || unanswered || events);
 END $$;

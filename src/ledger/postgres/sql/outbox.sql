@@ -1,5 +1,42 @@
 -- Putting messages in. A producer only appends, so its commit never waits for a relay.
 
+-- Logical replication copies rows but not sequences, so after such a move the next number is one that a message has.
+CREATE OR REPLACE FUNCTION semel.catch_up_numbers() RETURNS void LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+DECLARE
+  highest bigint := (SELECT max(number) FROM semel.outbox);
+BEGIN
+  IF highest > coalesce(pg_sequence_last_value('semel.outbox_number_seq'), 0) THEN
+    PERFORM pg_advisory_xact_lock(hashtextextended('semel.outbox_number_seq', 0));
+    PERFORM setval('semel.outbox_number_seq', highest)
+    WHERE highest > coalesce(pg_sequence_last_value('semel.outbox_number_seq'), 0);
+  END IF;
+END $$;
+
+-- The careful way to store a message, at any isolation level. Gives its number, or NULL if its destination has its id.
+CREATE OR REPLACE FUNCTION semel.store_message(
+  t timestamptz, its_id text, place text, its_key text, its_head bytea, its_payload bytea)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+  its_number bigint;
+  violated text;
+BEGIN
+  FOR tries IN 1 .. 3 LOOP
+    BEGIN
+      INSERT INTO semel.outbox VALUES (DEFAULT, t, its_id, place, its_key, its_head, its_payload)
+      RETURNING number INTO its_number;
+      RETURN its_number;
+    EXCEPTION WHEN unique_violation THEN
+      GET STACKED DIAGNOSTICS violated = CONSTRAINT_NAME;
+      IF starts_with(violated, 'outbox_id_destination_key') THEN
+        RETURN NULL;
+      ELSIF tries = 3 THEN
+        RAISE;
+      END IF;
+    END;
+    PERFORM semel.catch_up_numbers();
+  END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION semel.outbox_put(
   destination text, payload bytea, ordering_key text DEFAULT NULL, id text DEFAULT NULL,
   deliver_at timestamptz DEFAULT NULL)
@@ -32,12 +69,15 @@ BEGIN
   IF semel.reads_committed() THEN
     INSERT INTO semel.outbox VALUES (DEFAULT, t, id, destination, nullif(ordering_key, ''), NULL, payload)
     ON CONFLICT DO NOTHING RETURNING number INTO its_number;
-  ELSE
-    BEGIN
-      INSERT INTO semel.outbox VALUES (DEFAULT, t, id, destination, nullif(ordering_key, ''), NULL, payload)
-      RETURNING number INTO its_number;
-    EXCEPTION WHEN unique_violation THEN
-    END;
+    -- The conflict may have been over the number.
+    IF its_number IS NULL THEN
+      IF EXISTS (SELECT FROM semel.outbox m WHERE m.id = outbox_put.id AND m.destination = outbox_put.destination) THEN
+        RETURN id;
+      END IF;
+    END IF;
+  END IF;
+  IF its_number IS NULL THEN
+    its_number := semel.store_message(t, id, destination, nullif(ordering_key, ''), NULL, payload);
   END IF;
   IF its_number IS NOT NULL THEN
     t := greatest(t, deliver_at);
@@ -62,27 +102,3 @@ CREATE OR REPLACE FUNCTION semel.outbox_put(
   destination text, payload json, ordering_key text DEFAULT NULL, id text DEFAULT NULL,
   deliver_at timestamptz DEFAULT NULL)
 RETURNS text LANGUAGE sql AS 'SELECT semel.outbox_put(destination, payload::text, ordering_key, id, deliver_at)';
-
--- The gateway's webhooks. Gives the place of each event that is new.
-CREATE OR REPLACE FUNCTION semel.accept_events(
-  digests uuid[], ids text[], destinations text[], heads bytea[], payloads bytea[], retention interval)
-RETURNS SETOF bigint
-LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
-DECLARE
-  t timestamptz := semel.clock();
-BEGIN
-  RETURN QUERY WITH fresh AS (
-    INSERT INTO semel.webhook_ids AS w SELECT DISTINCT digest, t + retention FROM unnest(digests) digest ORDER BY 1
-    ON CONFLICT (digest) DO UPDATE SET expires_at = excluded.expires_at WHERE w.expires_at <= t
-    RETURNING array_position(digests, w.digest)::bigint AS n
-  ), stored AS (
-    INSERT INTO semel.outbox (created_at, id, destination, head, payload)
-    SELECT t, e.id, e.destination, e.head, e.payload
-    FROM unnest(ids, destinations, heads, payloads) WITH ORDINALITY e(id, destination, head, payload, n)
-    WHERE e.n = ANY (ARRAY(TABLE fresh))
-    ON CONFLICT DO NOTHING RETURNING number, destination
-  ), queued AS (
-    INSERT INTO semel.outbox_queue SELECT number, t, t, NULL, destination FROM stored
-  )
-  TABLE fresh;
-END $$;

@@ -10,5 +10,9 @@ BEGIN
                  WHERE n.nspname = 'semel' AND p.proname = 'version') THEN
     CREATE FUNCTION semel.version() RETURNS integer LANGUAGE sql AS 'SELECT 0';
   END IF;
+  -- version() is the lowest that may use the schema, and schema_version() the last step that has run.
+  IF to_regprocedure('semel.schema_version()') IS NULL THEN
+    CREATE FUNCTION semel.schema_version() RETURNS integer LANGUAGE sql AS 'SELECT semel.version()';
+  END IF;
 END
 $prelude$;

@@ -44,7 +44,7 @@ CREATE OR REPLACE FUNCTION semel.relay_round(
 RETURNS TABLE (its_number bigint, its_failures integer, its_id text, its_head bytea, its_payload bytea,
                next_from timestamptz, more boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
-SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '100ms' AS $$
 DECLARE
   t timestamptz;
   delivered integer := cardinality(array_positions(kinds, 0));

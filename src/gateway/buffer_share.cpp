@@ -1,0 +1,63 @@
+#include "gateway/buffer_share.hpp"
+
+#include <cmath>
+
+namespace semel::gateway {
+namespace {
+
+/// A body this small is less than its request takes anyway, and the number of requests bounds them.
+constexpr std::size_t tiny_body_bytes = 4'096;
+/// The same for a reply, which has been read from its socket by now.
+constexpr std::size_t small_reply_bytes = 16'384;
+
+}  // namespace
+
+bool BufferShare::grow_to(std::size_t size, std::size_t whole) {
+  const auto wanted = static_cast<std::int64_t>(size);
+  const auto more = wanted - hold_.amount();
+  if (more <= 0) return true;
+  const auto& memory = capacity_.memory;
+  const auto most = memory.limit();
+  const auto total = memory.total() + more;
+  const bool nearly_alone = total - wanted <= most / 16;
+  if (whole > tiny_body_bytes && total > most / 2 && !nearly_alone) {
+    const auto callers = memory.held_by(caller_) + more;
+    // Of 256 MB, a body of 100 KB leaves 5 MB, and one of 10 MB leaves 50 MB.
+    const double to_leave = std::sqrt(static_cast<double>(whole) * static_cast<double>(most));
+    if (callers > most / 4 * 3 || static_cast<double>(most - total) < to_leave * (callers > most / 4 ? 1.5 : 1))
+      return false;
+  }
+  hold_.set(wanted);
+  return true;
+}
+
+bool BufferShare::grow_or_overdraw(std::size_t size) {
+  if (grow_to(size, size)) {
+    end_overdraft();
+    return true;
+  }
+  if (size > small_reply_bytes && !overdraws_) {
+    if (capacity_.memory_overdrawn.exchange(true)) return false;
+    overdraws_ = true;
+  }
+  hold_.set(static_cast<std::int64_t>(size));
+  return true;
+}
+
+void BufferShare::release() {
+  hold_.set(0);
+  end_overdraft();
+}
+
+void BufferShare::end_overdraft() {
+  if (std::exchange(overdraws_, false)) capacity_.memory_overdrawn = false;
+}
+
+void reserve_exactly(std::string& text, std::size_t capacity) {
+  std::string larger;
+  larger.reserve(capacity);
+  larger += text;
+  text.swap(larger);
+}
+
+}  // namespace semel::gateway

@@ -1,0 +1,175 @@
+#include "http/clients.hpp"
+
+#include <bit>
+#include <unordered_map>
+
+#include "base/digest.hpp"
+#include "base/metrics.hpp"
+
+namespace semel::http {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A caller's requests may be this many times the free places, so alone it stops at eight ninths.
+constexpr std::int64_t requests_multiple = 8;
+
+/// A slow network makes any client wait for less than this.
+constexpr Duration long_stall = 1s;
+/// When stalled clients have taken nearly everything, they may be replaced faster than that.
+constexpr Duration short_stall = 10ms;
+/// Fewer stalled connections are no crowd, whatever the limit is.
+constexpr std::size_t least_crowd = 8;
+constexpr Duration memory_watch_interval = 50ms;
+
+constexpr metrics::Family evictions{"semel_evictions_total", metrics::Kind::counter,
+                                    "Connections that were closed while they waited for their client."};
+
+bool is_in_request(const Client& client) { return client.exchange != nullptr && client.exchange->reader().has_head(); }
+
+bool waits_for_client(const Client& client) {
+  if (!is_in_request(client) || client.exchange->replied() || client.stream.unsent() > 0) return true;
+  return !client.exchange->reader().done() && client.stream.input().empty() && !client.stream.ended();
+}
+
+}  // namespace
+
+CallerHash hash_caller(std::string_view name) {
+  static const std::uint64_t secret = static_cast<std::uint64_t>(random_number()) | 1;
+  return std::rotl(std::hash<std::string_view>()(name) * secret, 32);
+}
+
+CallerHash hash_caller(const Address& address) {
+  const auto counted = address.subscriber();
+  return hash_caller({reinterpret_cast<const char*>(counted.bytes.data()), counted.bytes.size()});
+}
+
+Reception Capacity::reception(std::function<void(const Accepted&)> take) {
+  return {[this] { return excess_connections() < spare; },
+          [this, then = std::move(take)](const Accepted& accepted) {
+            ++connections;
+            then(accepted);
+          }};
+}
+
+Clients::Entry::Entry(Clients& clients, Client& client) : clients_(clients) {
+  auto& capacity = clients.capacity_;
+  admitted_ = capacity.excess_connections() <= 0 || clients.make_room_for_socket();
+  // Those who do not even come for their refusal must not keep the listener from accepting.
+  auto& refused = clients.refused_;
+  if (!admitted_ && std::ssize(refused) > capacity.spare / 2 / capacity.loops) {
+    const auto oldest = std::ranges::find(refused, false, &Client::evicted);
+    if (oldest != refused.end()) clients.evict(**oldest, "connections");
+  }
+  auto& list = admitted_ ? clients.admitted_ : refused;
+  place_ = list.insert(list.end(), &client);
+  if (!clients.watching_memory_) clients.watch_memory();
+}
+
+Clients::Entry::~Entry() {
+  (admitted_ ? clients_.admitted_ : clients_.refused_).erase(place_);
+  --clients_.capacity_.connections;
+}
+
+FairShare::Hold Clients::admit_request(CallerHash caller) {
+  auto& requests = capacity_.requests;
+  const auto fits = [&](std::int64_t beyond_limit) {
+    return requests.held_by(caller) < (requests.limit() + beyond_limit - requests.total()) * requests_multiple;
+  };
+  FairShare::Hold place(requests, caller);
+  if (fits(0)) {
+    const auto excess = capacity_.excess_sockets();
+    // Other connections may be in the middle of closing, for which the spare ones make up.
+    if (excess < 0 || make_room_for_socket() || excess < capacity_.spare) place.set(1);
+    return place;
+  }
+  // A caller who is over its share can only take a place of its own.
+  const bool has_free_places = requests.total() < requests.limit();
+  const auto holds_place = [&](const Client& client) {
+    return is_in_request(client) && !client.exchange->replied() && (!has_free_places || client.caller == caller);
+  };
+  // The place of a connection that is closed comes free a moment later.
+  if (fits(capacity_.spare / 2) && make_room(holds_place, next_request_search_, "requests")) place.set(1);
+  return place;
+}
+
+bool Clients::make_room_for_socket() {
+  return make_room([](const Client& /*client*/) { return true; }, next_connection_search_, "connections");
+}
+
+std::vector<Clients::Stalled> Clients::find_stalled(const std::function<std::int64_t(const Client&)>& weigh) const {
+  const Instant at = now();
+  std::vector<Stalled> stalled;
+  std::unordered_map<CallerHash, std::uint64_t> by_caller;
+  for (auto* client : admitted_) {
+    const auto weight = client->evicted || !waits_for_client(*client) ? 0 : weigh(*client);
+    if (weight == 0) continue;
+    by_caller[client->caller] += weight;
+    const auto time = std::chrono::duration_cast<Duration>(at - std::max(client->since, client->stream.progress_at()));
+    stalled.push_back({client, time, weight});
+  }
+  for (auto& each : stalled) each.callers_rank = static_cast<int>(std::bit_width(by_caller[each.client->caller])) / 2;
+  std::ranges::sort(stalled, std::greater(), [](const Stalled& each) {
+    // A client that has been served may well be about to send again.
+    const bool only_rests = each.client->has_been_served && each.client->exchange == nullptr;
+    return std::tuple(each.callers_rank, !only_rests,
+                      static_cast<double>(each.time.count()) * static_cast<double>(each.weight));
+  });
+  return stalled;
+}
+
+bool Clients::make_room(const std::function<bool(const Client&)>& counts, Instant& next_search,
+                        std::string_view lacking) {
+  const Instant began = now();
+  if (began < next_search) return false;
+  auto stalled = find_stalled([&](const Client& client) { return counts(client) ? 1 : 0; });
+  if (stalled.size() >= std::max(least_crowd, admitted_.size() / 4)) {
+    // A better client is not closed just because the worse ones are all new.
+    stalled.erase(std::ranges::find_if(stalled, [](const Stalled& each) { return each.time < short_stall; }),
+                  stalled.end());
+  } else {
+    std::erase_if(stalled, [](const Stalled& each) { return each.time < long_stall; });
+  }
+  // A search takes time by the number of connections, so it makes room for a part of them, or is not repeated at once.
+  const auto closed = std::min(stalled.size(), 1 + (admitted_.size() / 64));
+  for (std::size_t i = 0; i < closed; ++i) evict(*stalled[i].client, lacking);
+  if (closed <= admitted_.size() / 128) next_search = now() + (now() - began) * 10;
+  return closed > 0;
+}
+
+void Clients::evict(Client& client, std::string_view lacking) {
+  client.evicted = true;
+  client.stream.end_input();
+  if (client.stream.unsent() > 0) client.stream.abandon();
+  client.signal.waker()();
+  series(evictions, {{"for", std::string(lacking)}}).add();
+  if (throttle_.due())
+    log::warn(
+        concat("short of ", lacking, ", so a stalled or idle connection from ", client.address_text, " was closed"));
+}
+
+Detached Clients::watch_memory() {
+  watching_memory_ = true;
+  Signal signal(loop_);
+  const auto& memory = capacity_.memory;
+  const auto held_by = [](const Client& client) {
+    return static_cast<std::int64_t>(client.body_bytes + client.stream.buffer_bytes());
+  };
+  while (!admitted_.empty() && loop_.phase() != Loop::Phase::aborting) {
+    co_await signal.wait(now() + memory_watch_interval);
+    if (memory.total() <= memory.limit() / 2) continue;
+    const bool nearly_gone = memory.total() > memory.limit() / 8 * 7;
+    auto stalled = find_stalled(held_by);
+    std::erase_if(stalled, [&](const Stalled& each) { return each.time < (nearly_gone ? short_stall : long_stall); });
+    // Stalled clients may keep a quarter between them.
+    auto excess = -memory.limit() / 4 / capacity_.loops;
+    for (const auto& each : stalled) excess += each.weight;
+    for (auto each = stalled.begin(); excess > 0; ++each) {
+      excess -= each->weight;
+      evict(*each->client, "memory");
+    }
+  }
+  watching_memory_ = false;
+}
+
+}  // namespace semel::http
