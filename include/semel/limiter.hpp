@@ -36,14 +36,23 @@ struct LimiterOptions {
   /// Must outlive the limiter; the default is steady_clock(). If it is set back, the limiter's time goes on from where
   /// it was.
   const Clock* clock = nullptr;
-  /// Past this many bytes of counters, new keys share an overflow counter until old ones fall idle.
+  /// The most that the counters hold. To stay within it they get stricter, never looser; see MemoryUse.
   std::size_t max_memory = std::size_t{256} << 20;
 
   /// None for this process's memory. With one, time is the server's unless `clock` is given.
   std::shared_ptr<CounterStore> store{};
-  /// Limiters of one name and algorithm share their counters in the store.
+  /// Limiters of one name and algorithm share their counters in the store. The log names a limiter by it too.
   std::string name{};
   OnStoreFailure on_store_failure = OnStoreFailure::local;
+};
+
+/// What a limiter's counters hold in this process. Each flag tells of the last minute, and is logged too.
+struct MemoryUse {
+  std::size_t bytes = 0;
+  /// Sliding logs were merged to make room, so some admissions count for longer than the window.
+  bool coarse = false;
+  /// A new key had to share an overflow counter with others.
+  bool full = false;
 };
 
 /// One limit, counted apart for each key. Any thread may call any method. In memory none blocks; with a store, those
@@ -80,6 +89,9 @@ class Limiter {
   void release(std::string_view key, Lease lease);
   /// Starts the lease's time afresh and updates `lease`. False if it has already expired or been released.
   [[nodiscard]] bool renew(std::string_view key, Lease& lease);
+
+  /// Never blocks, and takes the same time however many keys there are.
+  MemoryUse memory_use() const;
 
   /// Changes the numbers, `max_memory` and `on_store_failure`, and keeps what each key has used. The algorithm has to
   /// stay the same.

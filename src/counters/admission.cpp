@@ -112,7 +112,7 @@ Admission::Status Admission::decide_locally(bool store_failed) {
   const bool admitted = judge(store_failed);
   for (auto& part : parts_) {
     if (admitted && part.decision && !part.decision.without_store)
-      part.decision = part.table->charge(part.resolved, part.cost, part.now);
+      part.decision = part.table->charge(part.counter, part.cost, part.now);
     part.decision.without_store = store_failed;
   }
   return conclude(admitted);
@@ -130,13 +130,12 @@ bool Admission::judge(bool store_failed) {
       part.decision = part.shared->decide_blindly(part.now);
       continue;
     }
-    part.resolved = part.table->resolve(part.counter, part.now);
     // Charges that meet on one counter have to fit together.
     auto cost = part.cost;
     for (const auto& earlier : std::span(parts_.data(), &part)) {
-      if (earlier.resolved == part.resolved && earlier.decision) cost += earlier.cost;
+      if (earlier.counter == part.counter && earlier.decision) cost += earlier.cost;
     }
-    part.decision = part.table->judge(part.resolved, cost, part.now);
+    part.decision = part.table->judge(part.counter, cost, part.now);
     if (part.cost > 0 && part.counter.shard->has_waiter_before(part.counter.tag, ticket_)) {
       counters::yield_to_waiters(part.decision);
     }

@@ -73,7 +73,7 @@ void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::
 Limiter::Limiter(const Limit& limit, const LimiterOptions& options)
     : forward_clock_(options.clock != nullptr ? std::make_unique<ForwardClock>(*options.clock) : nullptr),
       clock_(forward_clock_ ? forward_clock_.get() : &steady_clock()),
-      table_(counters::make_memory_table(validated(limit, options.store != nullptr), options.max_memory)),
+      table_(counters::make_memory_table(validated(limit, options.store != nullptr), options)),
       shared_(options.store ? std::make_unique<counters::SharedLimit>(limit, options) : nullptr) {}
 
 Limiter::~Limiter() {
@@ -153,6 +153,8 @@ bool Limiter::renew(std::string_view key, Lease& lease) {
   if (decision && *decision) lease = decision->lease;
   return decision && *decision;
 }
+
+MemoryUse Limiter::memory_use() const { return table_->memory_use(clock_->now()); }
 
 void Limiter::set_limit(const Limit& limit, const LimiterOptions& options) {
   if (limit.algorithm != table_->algorithm()) throw std::invalid_argument("semel: a limiter keeps its algorithm");

@@ -23,7 +23,6 @@ struct Part {
 
   Time now;
   Time deadline;
-  Counter resolved;
   Decision decision;
   bool in_line = false;
   /// Others were in line before it when the store was asked.

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "counters/shard.hpp"
-#include "semel/limit.hpp"
+#include "semel/limiter.hpp"
 
 namespace semel::counters {
 
@@ -38,21 +38,20 @@ class Table {
   virtual void release(Counter counter, Lease lease) = 0;
   virtual bool renew(Counter counter, Lease& lease, Time now) = 0;
   virtual void set_limit(const Limit& limit, std::size_t max_memory, Time now) = 0;
+  virtual MemoryUse memory_use(Time now) = 0;
 
   // These need the shard's lock, so that a caller can decide on several tables at once.
 
-  /// The counter itself, or the overflow counter if it is new and there is no room.
-  virtual Counter resolve(Counter counter, Time now) = 0;
-  virtual Decision judge(Counter resolved, std::int64_t cost, Time now) = 0;
+  virtual Decision judge(Counter counter, std::int64_t cost, Time now) = 0;
   /// Only after `judge` has allowed it.
-  virtual Decision charge(Counter resolved, std::int64_t cost, Time now) = 0;
+  virtual Decision charge(Counter counter, std::int64_t cost, Time now) = 0;
 
  private:
   Algorithm algorithm_;
   std::atomic<std::size_t> waiters_{0};
 };
 
-std::unique_ptr<Table> make_memory_table(const Limit& limit, std::size_t max_memory);
+std::unique_ptr<Table> make_memory_table(const Limit& limit, const LimiterOptions& options);
 
 inline void require_valid_cost(std::int64_t cost) {
   if (cost < 0) throw std::invalid_argument("semel: a cost cannot be negative");

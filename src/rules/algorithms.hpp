@@ -146,11 +146,17 @@ class Sliding {
     return state.log[last_to_go].at + window_;
   }
 
-  /// Without `may_grow`, a full log moves its newest entry up to `now` instead: stricter, never looser.
-  void charge(State& state, std::int64_t cost, Time now, bool may_grow = true) const {
+  /// A full log doubles if `may_grow()` says so, and otherwise merges entries.
+  void charge(State& state, std::int64_t cost, Time now, auto may_grow) const {
     auto& log = state.log;
     log.drop_front(first_live(state, now));
-    if (log.size() > 0 && (state.last == now || (log.full() && (!may_grow || log.size() == max_entries)))) {
+    bool joins_newest = log.size() > 0 && state.last == now;
+    if (log.full() && log.size() > 0 && !joins_newest && (log.size() == max_entries || !may_grow())) [[unlikely]] {
+      merge(log, log.capacity() / 2);
+      // Only a log of two can still be full, and then its newest entry is in the same part of the window as `now`.
+      joins_newest = log.full();
+    }
+    if (joins_newest) {
       log[log.size() - 1].at = now;
     } else {
       if (log.full() || log.size() < log.capacity() / 16) log.fit(std::max(2U, log.size() * 2));
@@ -160,8 +166,34 @@ class Sliding {
     state.last = now;
   }
 
+  /// Leaves the log with room for only `entries`, a power of two, merging some if it has more.
+  void shorten(State& state, std::uint32_t entries) const {
+    // The window may have become shorter since the last charge.
+    state.log.drop_front(first_live(state, state.last));
+    if (state.log.size() > entries) merge(state.log, entries / 2);
+    state.log.fit(entries);
+  }
+
  private:
   static constexpr std::uint32_t max_entries = 1U << 31;
+
+  /// Cuts time into `parts` to a window, and moves each entry up to the latest in its part: stricter, never looser.
+  /// Finer parts lie within coarser ones, so however often this runs, no entry leaves its coarsest part.
+  [[gnu::noinline]] void merge(Ring<Entry>& log, std::uint32_t parts) const {
+    const auto part_of = [&](const Entry& entry) {
+      return static_cast<__int128_t>(entry.at.time_since_epoch().count()) * parts / window_.count();
+    };
+    auto kept = log.size() - 1;
+    for (auto i = kept; i > 0; --i) {
+      const Entry earlier = log[i - 1];
+      if (part_of(earlier) == part_of(log[kept])) {
+        log[kept].total_before = earlier.total_before;
+      } else {
+        log[--kept] = earlier;
+      }
+    }
+    log.drop_front(kept);
+  }
 
   static std::int64_t used_from(const State& state, const Entry& entry) {
     return static_cast<std::int64_t>(state.total - entry.total_before);

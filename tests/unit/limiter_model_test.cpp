@@ -78,6 +78,22 @@ RC_GTEST_PROP(LimiterModel, Fixed, ()) { hold_to_model(Algorithm::fixed); }
 RC_GTEST_PROP(LimiterModel, Gcra, ()) { hold_to_model(Algorithm::gcra); }
 RC_GTEST_PROP(LimiterModel, Concurrent, ()) { hold_to_model(Algorithm::concurrent); }
 
+RC_GTEST_PROP(LimiterModel, ATableShortOfMemoryNeverAdmitsMoreThanTheModel, ()) {
+  const Limit limit{static_cast<Algorithm>(pick(0, 3)), pick(1, 60), 1s};
+  Limiter limiter(limit, {.max_memory = static_cast<std::size_t>(pick(4'000, 12'000))});
+  std::vector models(300, NaiveCounter(limit));
+  Time now{1h};
+  for (int step = 0; step < 2'000; ++step) {
+    now += Duration{pick(0, pick(0, 200) == 0 ? 600'000 : 1'000)};
+    // A few busy keys grow long logs, and the rest fill the table.
+    const auto key = pick(0, pick(0, 1) == 0 ? 5 : 299);
+    const auto cost = pick(1, 2);
+    if (!limiter.acquire(std::to_string(key), now, cost)) continue;
+    RC_ASSERT(cost <= models.at(key).remaining(now));
+    models.at(key).admit(now, cost);
+  }
+}
+
 RC_GTEST_PROP(LimiterModel, DividingByMultiplyingIsExact, ()) {
   const auto divisor = pick(1, std::int64_t{1} << pick(0, 50));
   const auto near = pick(0, std::int64_t{1} << pick(0, 62)) / divisor * divisor;

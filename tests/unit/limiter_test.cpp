@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <atomic>
 
 #include "counters.hpp"
@@ -78,14 +80,105 @@ TEST_P(EachAlgorithm, ANewRateKeepsWhatWasUsed) {
   EXPECT_EQ(limiter.remaining("a"), 4);
 }
 
-TEST_P(EachAlgorithm, AFloodOfKeysRefillsNobodyAndSharesOneCounter) {
-  Limiter limiter({GetParam(), 2, 60s}, {.max_memory = 16'384});
-  EXPECT_TRUE(limiter.acquire("victim", Time{0s}, 2));
+/// Charges one unit to each of `count` keys, and gives how many passed.
+int admit_keys(Limiter& limiter, const std::string& prefix, int count) {
   int admitted = 0;
-  for (int key = 0; key < 20'000; ++key) admitted += limiter.acquire(std::to_string(key), Time{1s}) ? 1 : 0;
-  EXPECT_LT(admitted, 500);
-  EXPECT_FALSE(limiter.acquire("victim", Time{2s}));
-  for (const auto* key : {"x", "y", "z"}) EXPECT_TRUE(limiter.acquire(key, Time{70s}, 2));
+  for (int key = 0; key < count; ++key) admitted += limiter.acquire(prefix + std::to_string(key)) ? 1 : 0;
+  return admitted;
+}
+
+/// Brings new keys until one has to share a counter, and gives that one.
+std::string fill_table(Limiter& limiter) {
+  for (int i = 0;; ++i) {
+    auto key = "filler " + std::to_string(i);
+    EXPECT_TRUE(limiter.acquire(key));
+    if (limiter.memory_use().full) return key;
+  }
+}
+
+std::size_t allocated_bytes() {
+  const auto heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
+
+TEST_P(EachAlgorithm, AFloodOfKeysRefillsNobodyAndIsReported) {
+  ManualClock clock;
+  Limiter limiter({GetParam(), 2, 60s}, {.clock = &clock, .max_memory = 16'384, .name = "logins"});
+  EXPECT_TRUE(limiter.acquire("victim", 2));
+  EXPECT_FALSE(limiter.memory_use().full);
+  testing::internal::CaptureStderr();
+  EXPECT_LT(admit_keys(limiter, "flood", 20'000), 1'000);
+  const auto logged = testing::internal::GetCapturedStderr();
+  EXPECT_NE(logged.find(R"(limit "logins" is full)"), std::string::npos);
+  EXPECT_EQ(std::ranges::count(logged, '\n'), 1);
+  EXPECT_TRUE(limiter.memory_use().full);
+  EXPECT_FALSE(limiter.acquire("victim"));
+
+  clock.advance(70s);
+  for (const auto* key : {"x", "y", "z"}) EXPECT_TRUE(limiter.acquire(key, 2));
+  EXPECT_FALSE(limiter.memory_use().full);
+}
+
+TEST_P(EachAlgorithm, InAFullTableOneNewcomerDoesNotUseUpTheOthers) {
+  const ManualClock clock;
+  Limiter limiter({GetParam(), 5, 60s}, {.clock = &clock, .max_memory = 1 << 20});
+  const auto greedy = fill_table(limiter);
+  EXPECT_TRUE(limiter.acquire(greedy, 4));
+  EXPECT_FALSE(limiter.acquire(greedy));
+  EXPECT_GT(admit_keys(limiter, "new", 200), 190);
+}
+
+TEST_P(EachAlgorithm, AKeyThatOverflowedGetsNoMoreOnceThereIsRoom) {
+  const ManualClock clock;
+  const Limit limit{GetParam(), 3, 60s};
+  Limiter limiter(limit, {.clock = &clock, .max_memory = 16'384});
+  const auto key = fill_table(limiter);
+  limiter.set_limit(limit, {.max_memory = 1 << 20});
+  EXPECT_TRUE(limiter.acquire(key, 2));
+  EXPECT_FALSE(limiter.acquire(key));
+}
+
+TEST_P(EachAlgorithm, MaxMemoryBoundsWhatIsAllocated) {
+  // Sizes that fall on either side of a doubling of the map.
+  for (const std::size_t most : {300'000, 420'000, 550'000}) {
+    ManualClock clock;
+    // A lease is never refused for memory, so there is one a key.
+    const Limit limit{GetParam(), GetParam() == Algorithm::concurrent ? 1 : 100, 24h};
+    Limiter limiter(limit, {.clock = &clock, .max_memory = most});
+    const auto before = allocated_bytes();
+    for (int round = 1; round <= 40; ++round) {
+      clock.advance(1s);
+      admit_keys(limiter, "key", round * 400);
+      ASSERT_LE(allocated_bytes(), before + most);
+      ASSERT_LE(limiter.memory_use().bytes, most);
+    }
+    EXPECT_GT(limiter.memory_use().bytes, most / 2);
+  }
+}
+
+TEST(Limiter, LongLogsMakeRoomForNewKeys) {
+  ManualClock clock;
+  Limiter limiter(Limit::sliding(100, 24h), {.clock = &clock, .max_memory = 1 << 20});
+  for (int round = 0; round < 33; ++round) {
+    clock.advance(10min);
+    EXPECT_EQ(admit_keys(limiter, "old", 880), 880);
+  }
+  EXPECT_EQ(admit_keys(limiter, "new", 2'000), 2'000);
+  EXPECT_TRUE(limiter.memory_use().coarse);
+  EXPECT_FALSE(limiter.memory_use().full);
+  EXPECT_EQ(limiter.remaining("new1999"), 99);
+  EXPECT_EQ(limiter.remaining("old0"), 67);
+}
+
+TEST(Limiter, ACallerWellWithinItsRateIsNotRefusedInAFullTable) {
+  ManualClock clock;
+  Limiter limiter(Limit::sliding(100, 100min), {.clock = &clock, .max_memory = 16'384});
+  for (int minute = 0; minute < 1'000; ++minute) {
+    clock.advance(1min);
+    ASSERT_TRUE(minute % 4 == 0 || limiter.acquire("steady")) << minute;
+    if (minute >= 20) admit_keys(limiter, "flood", 300);
+  }
+  EXPECT_TRUE(limiter.memory_use().full);
 }
 
 TEST_P(EachAlgorithm, ThreadsTogetherGetExactlyTheQuota) {
