@@ -138,12 +138,12 @@ TEST_P(EachAlgorithm, AKeyThatOverflowedGetsNoMoreOnceThereIsRoom) {
   EXPECT_FALSE(limiter.acquire(key));
 }
 
-TEST_P(EachAlgorithm, MaxMemoryBoundsWhatIsAllocated) {
+void hold_to_max_memory(Algorithm algorithm) {
   // Sizes that fall on either side of a doubling of the map.
   for (const std::size_t most : {300'000, 420'000, 550'000}) {
     ManualClock clock;
     // A lease is never refused for memory, so there is one a key.
-    const Limit limit{GetParam(), GetParam() == Algorithm::concurrent ? 1 : 100, 24h};
+    const Limit limit{algorithm, algorithm == Algorithm::concurrent ? 1 : 100, 24h};
     Limiter limiter(limit, {.clock = &clock, .max_memory = most});
     const auto before = allocated_bytes();
     for (int round = 1; round <= 40; ++round) {
@@ -154,6 +154,12 @@ TEST_P(EachAlgorithm, MaxMemoryBoundsWhatIsAllocated) {
     }
     EXPECT_GT(limiter.memory_use().bytes, most / 2);
   }
+}
+
+// Apart from the tests that also run on a store, whose threads allocate too.
+TEST(MaxMemory, BoundsWhatIsAllocated) {
+  for (const auto algorithm : {Algorithm::sliding, Algorithm::fixed, Algorithm::gcra, Algorithm::concurrent})
+    hold_to_max_memory(algorithm);
 }
 
 TEST(Limiter, LongLogsMakeRoomForNewKeys) {
