@@ -75,7 +75,8 @@ struct [[nodiscard]] Decision {
   std::int64_t remaining = 0;
   /// The time of the decision. The two durations count from it.
   Time at;
-  /// After a refusal, the shortest wait after which the same cost passes, if nothing else is admitted meanwhile.
+  /// After a refusal, the shortest wait after which the same cost passes, if nothing is admitted meanwhile but those
+  /// who already wait.
   Duration retry_after{};
   /// How long until `remaining` next grows; zero when nothing is used.
   Duration reset_after{};

@@ -114,13 +114,17 @@ struct Charge {
   Limiter& limiter;
   std::string_view key;
   std::int64_t cost = 1;
-  /// How long the request may wait for this limit.
+  /// How long the request may wait for this limit. If a rate cannot admit it and those ahead of it in that time, it is
+  /// refused at once.
   Duration max_wait{};
   /// Decided and counted as usual, but a refusal does not stop the request.
   bool shadow = false;
   /// For `gcra` on a store. A waiter whom other processes have overtaken is charged ahead of its time, so that a large
   /// cost is not starved by their small ones. If it then gives up, the charge is undone.
   bool books_ahead = false;
+  /// For a cost that is an estimate, to be corrected with `adjust`: the least that it can come to. Those who wait
+  /// behind reckon with no more, so that none is refused for what may be given back.
+  std::int64_t least_cost = Limit::max_quota;
 };
 
 /// One request under several limits, all or nothing: a refusal or a wait charges none of them. Those who wait for one
@@ -130,6 +134,8 @@ class Admission {
   static constexpr std::size_t max_charges = 32;
   /// For each limiter. Past it, a request that would have to wait is refused.
   static constexpr std::size_t max_waiters = 10'000;
+  /// The places beyond these go only to keys with few waiters, so that one key cannot take them all.
+  static constexpr std::size_t max_waiters_for_key = 9'500;
 
   enum class Status : std::uint8_t { admitted, refused, waiting };
 
@@ -167,6 +173,8 @@ class Admission {
   Status submit(std::shared_ptr<counters::Inquiry> inquiry);
   void cancel_bookings();
   Status conclude(bool admitted);
+  /// None if the store has to be asked again.
+  std::optional<Status> conclude_in_turn();
   bool judge(bool store_failed);
   bool keep_waiting();
   void leave_lines();
@@ -179,6 +187,7 @@ class Admission {
   std::uint64_t ticket_;
   Status status_ = Status::waiting;
   bool polled_ = false;
+  bool asked_again_ = false;
 };
 
 }  // namespace semel

@@ -1,5 +1,5 @@
 semel_folder(counters
-  SOURCES admission.cpp budget.cpp limiter.cpp memory/memory_table.cpp shared_admission.cpp
+  SOURCES admission.cpp backlog.cpp budget.cpp limiter.cpp memory/memory_table.cpp shared_admission.cpp
           shared_limit.cpp
   PUBLIC semel_rules
   PRIVATE Boost::headers)

@@ -25,9 +25,16 @@ void leave_line(Part& part, std::uint64_t ticket) {
   --part.table->waiters();
 }
 
+/// The last places are kept for short lines: each may take a tenth of what is left.
+bool has_place_for(const Part& part) {
+  const auto taken = std::min(part.table->waiters().load(), Admission::max_waiters);
+  return taken < Admission::max_waiters_for_key ||
+         part.counter.shard->line_length(part.counter.tag) * 10 < Admission::max_waiters - taken;
+}
+
 bool can_wait_for(const Part& part) {
   if (part.decision.verdict != Verdict::refused || part.now >= part.deadline) return false;
-  if (!part.in_line && part.table->waiters() >= Admission::max_waiters) return false;
+  if (!part.in_line && !has_place_for(part)) return false;
   // Slots can be released at any moment; a rate's quota comes back at a known time.
   return part.table->algorithm() == Algorithm::concurrent || part.now + part.decision.retry_after <= part.deadline;
 }
@@ -77,15 +84,17 @@ void Admission::add(const Charge& charge) {
     throw std::invalid_argument("semel: the limiters of one admission have to be on one store");
   }
   auto& table = *charge.limiter.table_;
-  parts_.push_back({.table = &table,
-                    .clock = charge.limiter.clock_,
-                    .counter = table.locate(charge.key),
-                    .cost = std::min(charge.cost, Limit::max_quota + 1),
-                    .max_wait = std::clamp(charge.max_wait, Duration::zero(), Limit::max_window),
-                    .shadow = charge.shadow,
-                    .shared = shared,
-                    .has_own_clock = charge.limiter.forward_clock_ != nullptr,
-                    .books_ahead = charge.books_ahead && table.algorithm() == Algorithm::gcra});
+  parts_.push_back(
+      {.table = &table,
+       .clock = charge.limiter.clock_,
+       .counter = table.locate(charge.key),
+       .cost = std::min(charge.cost, Limit::max_quota + 1),
+       .least_cost = std::clamp<std::int64_t>(charge.least_cost, 0, std::min(charge.cost, Limit::max_quota)),
+       .max_wait = std::clamp(charge.max_wait, Duration::zero(), Limit::max_window),
+       .shadow = charge.shadow,
+       .shared = shared,
+       .has_own_clock = charge.limiter.forward_clock_ != nullptr,
+       .books_ahead = charge.books_ahead && table.algorithm() == Algorithm::gcra});
   if (shared == nullptr) return;
   parts_.back().demand =
       shared->demand(charge.shadow ? Demand::Op::shadow : Demand::Op::take, charge.key, parts_.back().cost);
@@ -135,10 +144,8 @@ bool Admission::judge(bool store_failed) {
     for (const auto& earlier : std::span(parts_.data(), &part)) {
       if (earlier.counter == part.counter && earlier.decision) cost += earlier.cost;
     }
-    part.decision = part.table->judge(part.counter, cost, part.now);
-    if (part.cost > 0 && part.counter.shard->has_waiter_before(part.counter.tag, ticket_)) {
-      counters::yield_to_waiters(part.decision);
-    }
+    part.decision = part.cost > 0 ? part.table->judge_in_turn(part.counter, cost, ticket_, part.now)
+                                  : part.table->judge(part.counter, cost, part.now);
   }
   return std::ranges::none_of(parts_, &Part::blocks);
 }
@@ -155,7 +162,8 @@ bool Admission::keep_waiting() {
   poll_after_ = Duration::max();
   for (auto& part : parts_) {
     if (!part.blocks()) continue;
-    part.counter.shard->join(part.counter.tag, ticket_, wake_);
+    // A booking has been charged already.
+    part.counter.shard->join(part.counter.tag, ticket_, part.booking ? 0 : part.least_cost, wake_);
     if (!std::exchange(part.in_line, true)) ++part.table->waiters();
     poll_after_ = std::min(poll_after_, part.deadline - part.now);
     // One who is not first is woken when the one ahead leaves.

@@ -146,7 +146,12 @@ Reservation::Reservation(Budget& budget, LlmCall call, Admission& admission, Dur
     const auto wanted = std::min(reserved, bucket.stated.quota);
     const auto cost = certain > bucket.stated.quota ? certain : std::min(wanted, capacity);
     shares_.push_back({&bucket, admission.size(), wanted, cost});
-    admission.add({.limiter = *bucket.balance, .key = "", .cost = cost, .max_wait = max_wait, .books_ahead = true});
+    admission.add({.limiter = *bucket.balance,
+                   .key = "",
+                   .cost = cost,
+                   .max_wait = max_wait,
+                   .books_ahead = true,
+                   .least_cost = certain});
     if (bucket.corrections) admission.add({.limiter = *bucket.corrections, .key = "", .cost = 0, .shadow = true});
   }
 }

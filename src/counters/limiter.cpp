@@ -39,15 +39,29 @@ Limit validated(const Limit& limit, bool shared) {
 
 std::int64_t bounded(std::int64_t amount) { return std::clamp(amount, -rules::max_overdraft, rules::max_overdraft); }
 
+std::optional<counters::Backlog> backlog_of(counters::Counter counter, const counters::Demand& demand) {
+  if (demand.amount > demand.limit.capacity()) return std::nullopt;
+  const std::lock_guard lock(*counter.shard);
+  return counter.shard->backlog(counter.tag, counters::no_ticket, demand.amount);
+}
+
 void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::string_view key, std::int64_t cost,
                     std::optional<Time> at, std::function<void(const Decision&)> done) {
   const auto counter = table->locate(key);
   const Time asked_at = steady_clock().now();
   if (const auto known = at ? std::nullopt : shared->recall(counter.tag, cost, asked_at)) return done(*known);
-  if (std::unique_lock lock(*counter.shard);
-      cost > 0 && counter.shard->has_waiter_before(counter.tag, counters::no_ticket)) {
-    lock.unlock();
-    return done({.verdict = Verdict::refused, .at = at.value_or(asked_at)});
+  auto asked = shared->demand(Op::take, key, std::min(cost, Limit::max_quota + 1));
+  if (const auto backlog = backlog_of(counter, asked)) {
+    asked.op = Op::peek;
+    asked.amount = cost_to_judge(asked.limit, *backlog);
+    return shared->ask(
+        std::move(asked), at, [backlog, asked_at, done = std::move(done)](const counters::Inquiry& inquiry) {
+          const auto& demand = inquiry.demands.front();
+          auto decision =
+              inquiry.failed ? Decision{.without_store = true, .at = inquiry.at.value_or(asked_at)} : demand.decision;
+          yield_to_waiters(decision, demand.amount, demand.limit, *backlog);
+          done(decision);
+        });
   }
   const auto answer = [&limit = *shared, &local = *table, counter, asked_at,
                        done = std::move(done)](const counters::Inquiry& inquiry) {
@@ -65,7 +79,7 @@ void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::
     }
     done(decision);
   };
-  shared->ask(shared->demand(Op::take, key, std::min(cost, Limit::max_quota + 1)), at, answer);
+  shared->ask(std::move(asked), at, answer);
 }
 
 }  // namespace

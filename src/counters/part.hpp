@@ -14,6 +14,7 @@ struct Part {
   const Clock* clock = nullptr;
   Counter counter;
   std::int64_t cost = 0;
+  std::int64_t least_cost = 0;
   Duration max_wait{};
   bool shadow = false;
   /// These three are for a shared store.
@@ -25,14 +26,20 @@ struct Part {
   Time deadline;
   Decision decision;
   bool in_line = false;
-  /// Others were in line before it when the store was asked.
-  bool behind = false;
+  /// Set if others were in line before it when the store was asked.
+  std::optional<Backlog> behind;
 
   bool books_ahead = false;
   /// When the store last said that it would fit, while it was first in line.
   Time promised_at = Time::max();
   /// Its cost has been charged, and is earned at `promised_at`.
   std::optional<Demand> booking;
+
+  /// For a shared store, and with the shard's lock. One who has booked is past the line.
+  std::optional<Backlog> backlog(std::uint64_t ticket) const {
+    if (shadow || booking || cost > demand.limit.capacity()) return std::nullopt;
+    return counter.shard->backlog(counter.tag, ticket, cost);
+  }
 
   bool blocks() const { return !shadow && !decision; }
 };

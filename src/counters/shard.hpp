@@ -1,11 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <numeric>
+#include <optional>
 #include <thread>
 #include <utility>
+
+#include "counters/backlog.hpp"
 
 namespace semel::counters {
 
@@ -28,25 +33,78 @@ class Shard {
   // circle.
 
   bool has_waiter_before(Tag tag, std::uint64_t ticket) const {
-    if (waiters_.empty()) return false;
-    const auto first = waiters_.lower_bound({tag, 0});
-    return first != waiters_.end() && first->first < std::pair(tag, ticket);
+    if (lines_.empty()) return false;
+    const auto line = lines_.find(tag);
+    return line != lines_.end() && line->second.waiters.begin()->first < ticket;
   }
 
-  void join(Tag tag, std::uint64_t ticket, const std::function<void()>& wake) { waiters_[{tag, ticket}] = &wake; }
+  std::size_t line_length(Tag tag) const {
+    const auto line = lines_.find(tag);
+    return line == lines_.end() ? 0 : line->second.waiters.size();
+  }
 
+  /// None if nobody is ahead, or if the cost is nothing and so need not wait.
+  std::optional<Backlog> backlog(Tag tag, std::uint64_t ticket, std::int64_t cost) const {
+    if (cost == 0 || !has_waiter_before(tag, ticket)) return std::nullopt;
+    const auto& line = lines_.at(tag);
+    return Backlog{line.cost_ahead(ticket) + cost, std::gcd(line.common_factor, cost)};
+  }
+
+  /// Those behind reckon with `cost`. Joining again changes only that.
+  void join(Tag tag, std::uint64_t ticket, std::int64_t cost, const std::function<void()>& wake) {
+    auto& line = lines_[tag];
+    const auto [entry, is_new] =
+        line.waiters.try_emplace(ticket, Waiter{&wake, 0, line.cost_gone + line.cost_ahead(ticket)});
+    const auto before = std::exchange(entry->second.cost, cost);
+    line.cost += cost - before;
+    if (!is_new) line.cost_gone += before - cost;
+    line.common_factor = std::gcd(line.common_factor, cost);
+  }
+
+  /// Only for one that has joined.
   void leave(Tag tag, std::uint64_t ticket) {
     const bool was_first = !has_waiter_before(tag, ticket);
-    waiters_.erase({tag, ticket});
+    auto& line = lines_.at(tag);
+    const auto cost = line.waiters.extract(ticket).mapped().cost;
+    line.cost -= cost;
+    line.cost_gone += cost;
+    if (line.waiters.empty()) lines_.erase(tag);
     if (was_first) wake_first(tag);
   }
 
   void wake_first(Tag tag) const {
-    const auto first = waiters_.lower_bound({tag, 0});
-    if (first != waiters_.end() && first->first.first == tag && *first->second) (*first->second)();
+    const auto line = lines_.find(tag);
+    if (line == lines_.end()) return;
+    if (const auto& wake = *line->second.waiters.begin()->second.wake) wake();
   }
 
  private:
+  struct Waiter {
+    const std::function<void()>* wake = nullptr;
+    std::int64_t cost = 0;
+    /// What the line's `cost_gone` will be when all who were ahead at the start have left.
+    std::uint64_t first_at = 0;
+  };
+
+  struct Line {
+    /// By ticket.
+    std::map<std::uint64_t, Waiter> waiters;
+    std::int64_t cost = 0;
+    /// Of all who have left. Differences are right even after it wraps.
+    std::uint64_t cost_gone = 0;
+    std::int64_t common_factor = 0;
+
+    /// For one who is in the line this takes all who have left since to have been ahead, which spares it a walk.
+    std::int64_t cost_ahead(std::uint64_t ticket) const {
+      const auto place = waiters.lower_bound(ticket);
+      if (place == waiters.end()) return cost;
+      if (place->first == ticket)
+        return std::max<std::int64_t>(0, static_cast<std::int64_t>(place->second.first_at - cost_gone));
+      return std::accumulate(waiters.begin(), place, std::int64_t{0},
+                             [](std::int64_t sum, const auto& entry) { return sum + entry.second.cost; });
+    }
+  };
+
   void wait_until_free() const {
     for (int tries = 0; locked_.load(std::memory_order_relaxed); ++tries) {
       // Sleeping lets a holder of lower priority run, which yielding does not.
@@ -58,7 +116,8 @@ class Shard {
     }
   }
 
-  std::map<std::pair<Tag, std::uint64_t>, const std::function<void()>*> waiters_;
+  /// None is empty.
+  std::map<Tag, Line> lines_;
   std::atomic<bool> locked_{false};
 };
 

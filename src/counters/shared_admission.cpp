@@ -19,8 +19,8 @@ Admission::Status Admission::ask_store() {
   {
     const counters::ShardLocks locks(parts_);
     for (auto& part : parts_) {
-      part.behind = !part.shadow && !part.booking && part.cost > 0 &&
-                    part.counter.shard->has_waiter_before(part.counter.tag, ticket_);
+      part.behind = part.backlog(ticket_);
+      if (!part.booking) part.demand.amount = part.behind ? cost_to_judge(part.demand.limit, *part.behind) : part.cost;
       has_to_wait = has_to_wait || part.behind || (part.booking && part.now < part.promised_at);
     }
   }
@@ -69,7 +69,6 @@ Admission::Status Admission::decide_in_store() {
     auto& decision = part.decision = part.demand.decision;
     if (!part.demand.charged || part.demand.limit.algorithm != Algorithm::concurrent) decision.lease = {};
     if (!part.has_own_clock && !part.books_ahead) part.shared->remember(part.counter.tag, part.demand, part.now);
-    if (part.behind) counters::yield_to_waiters(decision);
     if (part.booking && part.now < part.promised_at) {
       decision.verdict = Verdict::refused;
       decision.retry_after = part.promised_at - part.now;
@@ -85,13 +84,37 @@ Admission::Status Admission::decide_in_store() {
     return submit(std::move(booking));
   }
 
+  const auto status = conclude_in_turn();
+  return status ? *status : ask_store();
+}
+
+std::optional<Admission::Status> Admission::conclude_in_turn() {
   const counters::ShardLocks locks(parts_);
-  // Whoever was ahead may have left while the store was being asked, and so woken nobody.
-  const auto is_first_now = [&](const Part& part) {
-    return part.behind && !part.counter.shard->has_waiter_before(part.counter.tag, ticket_);
-  };
-  const auto status = conclude(std::ranges::none_of(parts_, &Part::blocks));
-  if (std::ranges::any_of(parts_, is_first_now)) poll_after_ = {};
+  bool is_first_now = false;
+  bool line_grew = false;
+  for (auto& part : parts_) {
+    if (!part.behind && !part.blocks()) continue;
+    if (const auto backlog = part.backlog(ticket_)) {
+      // The answer is about the line as it was, so that still counts if it has become shorter.
+      const bool grew = !part.behind || backlog->cost > part.behind->cost;
+      yield_to_waiters(part.decision, part.demand.amount, part.demand.limit, grew ? *backlog : *part.behind);
+      if (grew && part.demand.limit.algorithm == Algorithm::sliding && part.max_wait > Duration::zero())
+        line_grew = true;
+    } else if (part.behind) {
+      // Whoever was ahead has left while the store was being asked, and so woke nobody.
+      part.decision.verdict = Verdict::refused;
+      part.decision.retry_after = {};
+      is_first_now = true;
+    }
+  }
+  // Requests that arrive together are all answered before any of them is in line. Only the store knows when a sliding
+  // log has room for the longer line, so each asks once more, from its place if it may have one.
+  if (line_grew && !std::exchange(asked_again_, true)) {
+    keep_waiting();
+    return std::nullopt;
+  }
+  const auto status = conclude(std::ranges::none_of(parts_, &counters::Part::blocks));
+  if (is_first_now) poll_after_ = {};
   return status;
 }
 

@@ -43,7 +43,9 @@ class Table {
   // These need the shard's lock, so that a caller can decide on several tables at once.
 
   virtual Decision judge(Counter counter, std::int64_t cost, Time now) = 0;
-  /// Only after `judge` has allowed it.
+  /// The same for a request that stands behind the waiters with earlier tickets.
+  virtual Decision judge_in_turn(Counter counter, std::int64_t cost, std::uint64_t ticket, Time now) = 0;
+  /// Only after one of those has allowed it.
   virtual Decision charge(Counter counter, std::int64_t cost, Time now) = 0;
 
  private:
@@ -55,12 +57,6 @@ std::unique_ptr<Table> make_memory_table(const Limit& limit, const LimiterOption
 
 inline void require_valid_cost(std::int64_t cost) {
   if (cost < 0) throw std::invalid_argument("semel: a cost cannot be negative");
-}
-
-/// Turns an allowance into a refusal, because earlier requests are waiting for the counter. When they are through
-/// cannot be known here, so `retry_after` stays zero.
-inline void yield_to_waiters(Decision& decision) {
-  if (decision.verdict == Verdict::allowed) decision.verdict = Verdict::refused;
 }
 
 }  // namespace semel::counters

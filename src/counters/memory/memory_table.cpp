@@ -80,6 +80,16 @@ class MemoryTable final : public Table {
     return decision;
   }
 
+  Decision judge_in_turn(Counter counter, std::int64_t cost, std::uint64_t ticket, Time now) override {
+    const auto& slice = slice_of(counter);
+    const auto backlog = slice.backlog(counter.tag, ticket, cost);
+    if (!backlog || cost > slice.capacity()) return judge(counter, cost, now);
+    const auto judged_cost = cost_to_judge(slice.limit(), *backlog);
+    auto decision = judge(counter, judged_cost, now);
+    yield_to_waiters(decision, judged_cost, slice.limit(), *backlog);
+    return decision;
+  }
+
   Decision charge(Counter counter, std::int64_t cost, Time now) override {
     if (cost == 0) return judge(counter, cost, now);
     auto& slice = slice_of(counter);
@@ -151,8 +161,8 @@ class MemoryTable final : public Table {
     auto& slice = slice_of(counter);
     const std::lock_guard lock(slice);
     auto* state = slice.own_counter(counter.tag);
-    const bool behind_waiters = slice.has_waiter_before(counter.tag, no_ticket);
-    if (state == nullptr || behind_waiters) return acquire_slowly(counter, cost, read_time(), behind_waiters);
+    if (state == nullptr || slice.has_waiter_before(counter.tag, no_ticket))
+      return acquire_slowly(counter, cost, read_time());
     // Reading the clock only now lets that overlap with the wait for memory.
     prefetch(*state);
     const Time now = read_time();
@@ -160,9 +170,8 @@ class MemoryTable final : public Table {
     return fits ? charge(slice, *state, cost, now) : rules::judge(slice.rule(), slice.capacity(), *state, cost, now);
   }
 
-  [[gnu::noinline]] Decision acquire_slowly(Counter counter, std::int64_t cost, Time now, bool behind_waiters) {
-    auto decision = judge(counter, cost, now);
-    if (behind_waiters && cost > 0) yield_to_waiters(decision);
+  [[gnu::noinline]] Decision acquire_slowly(Counter counter, std::int64_t cost, Time now) {
+    const auto decision = judge_in_turn(counter, cost, no_ticket, now);
     return decision ? charge(counter, cost, now) : decision;
   }
 
