@@ -18,9 +18,11 @@ std::unique_ptr<ledger::Store> choose_store(const config::LedgerSettings& settin
                                        : ledger::postgres_store(settings.postgres_url, options);
 }
 
-Result<std::shared_ptr<CounterStore>> open_counters(const config::CounterSettings& settings) {
-  return settings.redis_url.empty() ? std::shared_ptr<CounterStore>()
-                                    : connect_redis(settings.redis_url, settings.redis);
+Result<std::shared_ptr<CounterStore>> open_counters(const config::CounterSettings& settings, IfAway if_away) {
+  if (settings.redis_url.empty()) return std::shared_ptr<CounterStore>();
+  auto options = settings.redis;
+  options.may_start_without = if_away == IfAway::start_without;
+  return connect_redis(settings.redis_url, options);
 }
 
 Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags) {
@@ -62,7 +64,7 @@ Result<> check(const config::Flags& flags) {
   if (!settings) return settings.error();
   if (auto loaded = gateway::Server::check(*settings); !loaded) return loaded;
   if (auto usable = choose_store(settings->ledger)->check(); !usable) return usable;
-  if (const auto counters = open_counters(settings->counters); !counters) return counters.error();
+  if (const auto counters = open_counters(settings->counters, IfAway::fail); !counters) return counters.error();
   if (auto token = settings->admin ? admin::check_token(*settings->admin) : Result<>(); !token) return token;
   for (const auto& warning : settings->warnings) std::cerr << "warning: " << warning << '\n';
   std::cout << concat("The settings are valid. Limits: ", settings->limits.size(),

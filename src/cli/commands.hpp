@@ -15,8 +15,9 @@ namespace semel::cli {
 
 /// The one place that knows which stores there are.
 std::unique_ptr<ledger::Store> choose_store(const config::LedgerSettings& settings);
+enum class IfAway : std::uint8_t { fail, start_without };
 /// None for memory.
-Result<std::shared_ptr<CounterStore>> open_counters(const config::CounterSettings& settings);
+Result<std::shared_ptr<CounterStore>> open_counters(const config::CounterSettings& settings, IfAway if_away);
 /// For a command on records. It creates nothing, since a mistyped name must not look like an empty ledger.
 Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags);
 

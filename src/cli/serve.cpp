@@ -81,7 +81,7 @@ Result<> serve(const config::Flags& flags) {
   auto served = ledger::guarded([&] {
     using ledger::or_throw;
     auto settings = or_throw(config::load(flags));
-    const auto counters = or_throw(open_counters(settings.counters));
+    const auto counters = or_throw(open_counters(settings.counters, IfAway::start_without));
     const auto store = choose_store(settings.ledger);
     ledger::KeyLedger keys(or_throw(store->open_keys(ledger::Store::User::service)), steady_clock(),
                            settings.max_ledger_size);

@@ -3,10 +3,11 @@ import fs from "node:fs";
 import http from "node:http";
 import path from "node:path";
 
+import { startAdmin } from "./support/admin.mjs";
 import { created, makeCertificate, startApi } from "./support/api.mjs";
 import { build, freePort, gate, makeFolder, readProjectFile, tally, test, times, until } from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
-import { startCluster, startRedis, startSentinel } from "./support/redis.mjs";
+import { startCluster, startOneEndpoint, startRedis, startSentinel, tlsSettings } from "./support/redis.mjs";
 import { launch, semel, startGateway, startPair } from "./support/semel.mjs";
 
 const on = (store, timeout = "20s") => `counters = "${store.url}"\ncounters_timeout = "${timeout}"\n`;
@@ -114,6 +115,106 @@ test("with a silent or dead server each limit follows on_store_failure, and then
 const strict =
   'limits = ["each"]\nlimit.each = { rate = "100000/h", by = ["header:X-User"], on_store_failure = "deny" }';
 
+const outages = {
+  "is not running": async (t) => {
+    const redis = await startRedis(t);
+    await redis.kill();
+    return [redis, redis.start];
+  },
+  "is a replica": async (t) => {
+    const redis = await startRedis(t, `replicaof 127.0.0.1 ${await freePort()}`);
+    return [redis, () => redis.call("REPLICAOF", "NO", "ONE")];
+  },
+  "is full": async (t) => {
+    const redis = await startRedis(t, "maxmemory 1");
+    return [redis, () => redis.call("CONFIG", "SET", "maxmemory", "0")];
+  },
+  "is loading": async (t) => {
+    const settings = "enable-debug-command yes\nkey-load-delay 2000\nloading-process-events-interval-bytes 1024";
+    const redis = await startRedis(t, settings);
+    await redis.call("DEBUG", "POPULATE", 20_000);
+    const loaded = redis.call("DEBUG", "RELOAD");
+    await until(async () => /loading:1/.test(await redis.call("INFO", "persistence")));
+    return [redis, () => redis.call("CONFIG", "SET", "key-load-delay", "0").then(() => loaded)];
+  },
+  "has no sentinel that answers": async (t) => {
+    const store = await startSentinel(t);
+    await store.sentinel.kill();
+    return [store, store.sentinel.start];
+  },
+  "is a silent cluster": async (t) => {
+    const store = await startCluster(t);
+    store.nodes[0].signal("SIGSTOP");
+    return [store, () => store.nodes[0].signal("SIGCONT")];
+  },
+};
+
+for (const [name, begin] of Object.entries(outages)) {
+  test(`a gateway starts while Redis ${name}, and uses it once it is back`, async (t) => {
+    const [store, end] = await begin(t);
+    const { gateway, admin } = await startAdmin(t, on(store, "1s") + strict);
+    await gateway.logged(/counters: .*on_store_failure/);
+    assertProblem(await gateway.send("/"), 503, "COUNTERS_UNAVAILABLE");
+    await admin.shows("semel_counters_up 0");
+    const checked = await gateway.command("check");
+    assert.deepEqual([checked.code, /store cannot be used/.test(checked.stderr)], [1, true]);
+
+    await end();
+    await gateway.logged(/answers again/);
+    assert.equal(await until(async () => remaining(await gateway.send("/"))), 99_999);
+  });
+}
+
+test("an idle gateway notices that Redis is silent, gone, back, or has taken a right away", async (t) => {
+  const redis = await startRedis(t);
+  const { gateway, admin } = await startAdmin(t, on(redis, "1s") + strict);
+  for (const [leave, comeBack] of [
+    [() => redis.signal("SIGSTOP"), () => redis.signal("SIGCONT")],
+    [redis.kill, redis.start],
+  ]) {
+    await leave();
+    await until(async () => /^semel_counters_up 0/m.test(await admin.metrics()), 8000);
+    await comeBack();
+    await admin.shows("semel_counters_up 1");
+  }
+  await redis.call("ACL", "SETUSER", "default", "-set");
+  await gateway.logged(/NOPERM/);
+});
+
+test("one endpoint that enforces slots works with either kind of URL", async (t) => {
+  const { url } = await startOneEndpoint(t);
+  const limits = 'limit.all = { rate = "40/h", by = [] }\nlimit.each = { rate = "5/h", by = ["header:X-User"] }';
+  for (const scheme of ["redis", "redis-cluster"]) {
+    const store = on({ url: url.replace("redis", scheme) });
+    const { gateway } = await startPair(
+      t,
+      `${store}counters_prefix = "${scheme}:"\nlimits = ["all", "each"]\n${limits}`,
+    );
+    const replies = await times(160, (n) => gateway.send("/", { headers: { "x-user": n % 8 } }));
+    assert.deepEqual(statuses(replies), { 201: 40, 429: 120 });
+    assert.doesNotMatch(gateway.run.stderr, /on_store_failure/);
+  }
+});
+
+test("a cluster that gives addresses may have a certificate for the URL's name, and for no other", async (t) => {
+  const folder = makeFolder(t);
+  const [ours, other] = ["localhost", "other.example"].map((name) => makeCertificate(folder, name));
+  const authorities = path.join(folder, "authorities.pem");
+  fs.writeFileSync(authorities, Buffer.concat([ours.pem.cert, other.pem.cert]));
+  const ports = [await freePort(), await freePort(), await freePort()];
+  const { nodes } = await startCluster(
+    t,
+    (i) => `${tlsSettings(ports[i], ours)}\ntls-cluster yes\ntls-ca-cert-file ${authorities}`,
+  );
+  const url = `rediss-cluster://localhost:${ports[0]}`;
+  const { gateway } = await startPair(t, `${on({ url })}counters_ca = "${authorities}"\n${strict}`);
+  const replies = await times(30, (n) => gateway.send("/", { headers: { "x-user": n } }));
+  assert.deepEqual(tally(replies.map(remaining)), { 99_999: 30 });
+
+  await nodes[2].call("CONFIG", "SET", "tls-cert-file", other.certificate, "tls-key-file", other.key);
+  assert.match((await gateway.command("check")).stderr, /certificate was refused/);
+});
+
 test("a full server counts as down until it takes writes again", async (t) => {
   const redis = await startRedis(t, "maxmemory-policy noeviction");
   const { gateway } = await startPair(t, on(redis) + strict);
@@ -192,12 +293,12 @@ test("a resharding under load loses no decision", async (t) => {
 });
 
 test("passwords, the manual's ACL user and TLS work, and a wrong one stops start-up with the secret hidden", async (t) => {
-  const [{ certificate, key }, tls] = [makeCertificate(makeFolder(t), "localhost"), await freePort()];
+  const [files, tls] = [makeCertificate(makeFolder(t), "localhost"), await freePort()];
   const [rights] = /^~semel:.*/m.exec(readProjectFile("docs/redis.md"));
   const redis = await startRedis(
     t,
-    `requirepass s3cret\nuser limits on >p@ss/word ${rights}\nuser reader on >s3cret ~* +@read\ntls-port ${tls}
-     tls-cert-file ${certificate}\ntls-key-file ${key}\ntls-auth-clients no`,
+    `requirepass s3cret\nuser limits on >p@ss/word ${rights}\nuser reader on >s3cret ~* +@read\n${tlsSettings(tls, files)}
+     user partial on >s3cret ${rights} -@sortedset`,
     { password: "s3cret" },
   );
   const plain = `127.0.0.1:${redis.port}`;
@@ -208,7 +309,7 @@ test("passwords, the manual's ACL user and TLS work, and a wrong one stops start
   ]) {
     const { gateway } = await startPair(
       t,
-      `${on({ url })}${url.startsWith("rediss") ? `counters_ca = "${certificate}"` : ""}\n${strict}`,
+      `${on({ url })}${url.startsWith("rediss") ? `counters_ca = "${files.certificate}"` : ""}\n${strict}`,
     );
     assert.equal(remaining(await gateway.send("/")), 99_999);
   }
@@ -218,7 +319,10 @@ test("passwords, the manual's ACL user and TLS work, and a wrong one stops start
     [`redis://${plain}`, /NOAUTH|unauthenticated/],
     [`redis://reader:s3cret@${plain}`, /NOPERM/],
     [`rediss://:s3cret@localhost:${tls}`, /certificate was refused/],
-    ["redis://:s3cret@127.0.0.1:1", /cannot connect/],
+    [`redis://partial:s3cret@${plain}`, /can't run this command|NOPERM|ACL/],
+    [`redis://:s3cret@${plain}/99`, /DB index/],
+    [`redis-cluster://:s3cret@${plain}`, /cluster support disabled/],
+    [`redis-cluster://:s3cret-not@${plain},127.0.0.1:${await freePort()}`, /WRONGPASS/],
     ["redis://:s3cret@127.0.0.1:port", /port/],
     ["redis:s3cret", /must start with/],
     [nodes[0].url, /redis-cluster/],

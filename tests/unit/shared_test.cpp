@@ -60,12 +60,16 @@ RC_GTEST_PROP(SharedTwin, Gcra, ()) { hold_to_memory(Algorithm::gcra); }
 RC_GTEST_PROP(SharedTwin, Concurrent, ()) { hold_to_memory(Algorithm::concurrent); }
 
 TEST(Shared, AServerWhoseClockIsSetBackLocksNobodyOut) {
-  const auto options = on_store();
-  ASSERT_TRUE(options.store);
-  Limiter limiter(Limit::sliding(1, 60s), options);
-  EXPECT_TRUE(limiter.acquire("a", wall_clock().now() + 24h));
-  EXPECT_EQ(limiter.acquire("a").retry_after, 60s);
-  EXPECT_LT(Limiter(Limit::sliding(1, 60s), options).acquire("a").retry_after, 60s);
+  for (const auto algorithm : {Algorithm::sliding, Algorithm::fixed, Algorithm::gcra, Algorithm::concurrent}) {
+    const auto options = on_store();
+    ASSERT_TRUE(options.store);
+    const Limit limit{algorithm, 1, 1h};
+    Limiter limiter(limit, options);
+    EXPECT_TRUE(limiter.acquire("a", std::chrono::floor<std::chrono::hours>(wall_clock().now()) + 24h));
+    EXPECT_EQ(limiter.acquire("a").retry_after, 1h);
+    // A limiter that remembers no refusal finds that the counter's time has gone on.
+    EXPECT_LT(Limiter(limit, options).acquire("a").retry_after, 1h);
+  }
 }
 
 TEST(Shared, AnAdmissionThatIsDroppedOnTheWayIsNotCharged) {

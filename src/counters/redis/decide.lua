@@ -174,6 +174,12 @@ function concurrent.load(limit, key)
     end
     if s.changed then call('ZREMRANGEBYSCORE', key, '0', cutoff) end
   end
+  -- If the server's clock was set back, the leases of a process that died would last until it had caught up.
+  if s.used > 0 and own_clock then
+    for _, member in ipairs(call('ZRANGEBYSCORE', key, format('(%.0f', s.now), '+inf')) do
+      call('ZADD', key, s.now, member)
+    end
+  end
   return s
 end
 function concurrent.falls_to(s, level)

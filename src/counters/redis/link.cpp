@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -12,6 +13,48 @@
 #include "base/units.hpp"
 
 namespace semel::counters::redis {
+namespace {
+
+/// A cluster or a sentinel often tells of its servers by address, while their certificate has only the URL's name.
+int accept_names_in_url(int verified, X509_STORE_CTX* context) {
+  const int error = X509_STORE_CTX_get_error(context);
+  if (verified == 1 || (error != X509_V_ERR_IP_ADDRESS_MISMATCH && error != X509_V_ERR_HOSTNAME_MISMATCH))
+    return verified;
+  const auto* session = static_cast<SSL*>(X509_STORE_CTX_get_ex_data(context, SSL_get_ex_data_X509_STORE_CTX_idx()));
+  const auto is_certified = [&](const std::string& name) {
+    return X509_check_host(X509_STORE_CTX_get0_cert(context), name.data(), name.size(),
+                           X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, nullptr) == 1;
+  };
+  if (std::ranges::none_of(static_cast<const Place*>(SSL_get_app_data(session))->names, is_certified)) return 0;
+  X509_STORE_CTX_set_error(context, X509_V_OK);
+  return 1;
+}
+
+}  // namespace
+
+LinkFailure LinkFailure::from_reply(std::string_view error) {
+  // Older servers wrap a script's errors in words of their own, so these are looked for anywhere. An error that is not
+  // known, such as a proxy's, is taken to pass.
+  static constexpr std::array signs{"WRONGPASS",
+                                    "NOAUTH",
+                                    "NOPERM",
+                                    "DENIED",
+                                    "password",
+                                    "ACL",
+                                    "unauthenticated",
+                                    "user executing the script",
+                                    "unknown command",
+                                    "DB index",
+                                    "not allowed in cluster",
+                                    "cluster support disabled"};
+  const bool lasts =
+      std::ranges::any_of(signs, [&](const char* sign) { return error.find(sign) != std::string_view::npos; });
+  return LinkFailure(printable(error), lasts ? Kind::misconfiguration : Kind::outage);
+}
+
+LinkFailure LinkFailure::at(const HostPort& server) const {
+  return LinkFailure(concat(server.text(), ": ", what()), kind_);
+}
 
 Link::Socket::~Socket() {
   if (descriptor >= 0) close(descriptor);
@@ -20,25 +63,36 @@ Link::Socket::~Socket() {
 Link::Link(const HostPort& server, const Place& place, const Login& login)
     : timeout_(place.options.timeout), tls_(nullptr, SSL_free), reader_(redisReaderCreate(), redisReaderFree) {
   connect(server);
-  if (place.tls) {
-    tls_.reset(place.tls->new_session(server.host));
-    if (SSL_set_fd(tls_.get(), socket_.descriptor) != 1 || SSL_connect(tls_.get()) != 1) {
-      ERR_clear_error();
-      const auto verdict = SSL_get_verify_result(tls_.get());
-      throw LinkFailure(verdict == X509_V_OK
-                            ? "the TLS handshake failed"
-                            : concat("its certificate was refused: ", X509_verify_cert_error_string(verdict)));
-    }
-  }
+  if (place.tls) start_tls(server, place);
   if (!login.password.empty() || !login.user.empty()) {
     try {
       login.user.empty() ? call({"AUTH", login.password}) : call({"AUTH", login.user, login.password});
     } catch (const LinkFailure& failure) {
       // A server that does not know AUTH repeats its arguments.
-      throw LinkFailure(icontains(failure.what(), "unknown command") ? "it takes no password" : failure.what());
+      throw LinkFailure(icontains(failure.what(), "unknown command") ? "it takes no password" : failure.what(),
+                        failure.kind());
     }
   }
   if (!login.database.empty()) call({"SELECT", login.database});
+}
+
+void Link::start_tls(const HostPort& server, const Place& place) {
+  tls_.reset(place.tls->new_session(server.host));
+  SSL_set_app_data(tls_.get(), const_cast<Place*>(&place));
+  SSL_set_verify(tls_.get(), SSL_VERIFY_PEER, accept_names_in_url);
+  // A server with several certificates picks one by this name.
+  if (Address::parse(server.host) && !place.names.empty())
+    SSL_set_tlsext_host_name(tls_.get(), place.names.front().c_str());
+  if (SSL_set_fd(tls_.get(), socket_.descriptor) == 1 && SSL_connect(tls_.get()) == 1) return;
+
+  const bool is_not_tls = ERR_GET_REASON(ERR_peek_error()) == SSL_R_WRONG_VERSION_NUMBER;
+  ERR_clear_error();
+  if (const auto verdict = SSL_get_verify_result(tls_.get()); verdict != X509_V_OK) {
+    throw LinkFailure(concat("its certificate was refused: ", X509_verify_cert_error_string(verdict)),
+                      LinkFailure::Kind::misconfiguration);
+  }
+  throw LinkFailure("the TLS handshake failed",
+                    is_not_tls ? LinkFailure::Kind::misconfiguration : LinkFailure::Kind::outage);
 }
 
 void Link::connect(const HostPort& server) {
@@ -104,7 +158,7 @@ Reply Link::receive() {
   while (true) {
     void* reply = nullptr;
     if (redisReaderGetReply(reader_.get(), &reply) != REDIS_OK)
-      throw LinkFailure("it does not speak the Redis protocol");
+      throw LinkFailure("it does not speak the Redis protocol", LinkFailure::Kind::misconfiguration);
     if (reply != nullptr) return {static_cast<redisReply*>(reply), freeReplyObject};
     std::array<char, 16'384> block;
     redisReaderFeed(reader_.get(), block.data(), transfer(false, block.data(), block.size()));
@@ -114,7 +168,7 @@ Reply Link::receive() {
 Reply Link::call(std::initializer_list<std::string_view> words) {
   send(words);
   auto reply = receive();
-  if (reply->type == REDIS_REPLY_ERROR) throw LinkFailure(printable(text_of(*reply)));
+  if (reply->type == REDIS_REPLY_ERROR) throw LinkFailure::from_reply(text_of(*reply));
   return reply;
 }
 

@@ -13,7 +13,23 @@ namespace semel::counters::redis {
 /// Thrown inside this folder.
 class LinkFailure : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  enum class Kind : std::uint8_t {
+    /// The server may come back, or finish loading, or be made the primary.
+    outage,
+    /// Waiting will not help.
+    misconfiguration,
+  };
+
+  explicit LinkFailure(const std::string& cause, Kind kind = Kind::outage) : std::runtime_error(cause), kind_(kind) {}
+  /// From the text of an error reply.
+  static LinkFailure from_reply(std::string_view error);
+
+  Kind kind() const { return kind_; }
+  /// The same, with the server named.
+  LinkFailure at(const HostPort& server) const;
+
+ private:
+  Kind kind_;
 };
 
 using Reply = std::unique_ptr<redisReply, void (*)(void*)>;
@@ -48,6 +64,7 @@ class Link {
   };
 
   void connect(const HostPort& server);
+  void start_tls(const HostPort& server, const Place& place);
   std::size_t transfer(bool writes, char* data, std::size_t size);
 
   Duration timeout_;

@@ -11,6 +11,23 @@ namespace {
 /// A script stops the whole server, so one call takes about a millisecond at most.
 constexpr std::size_t max_call_demands = 256;
 constexpr Duration revival_interval = std::chrono::milliseconds{100};
+/// A server that has had nothing to answer for this long is checked, so that `is_up` is true of an idle one too.
+constexpr Duration idle_check_interval = std::chrono::seconds{2};
+
+bool is_redirection(std::string_view error) { return error.starts_with("MOVED ") || error.starts_with("ASK "); }
+
+LinkFailure failure_of(std::string_view error) {
+  if (!is_redirection(error)) return LinkFailure::from_reply(error);
+  return LinkFailure("it is part of a cluster; use redis-cluster://", LinkFailure::Kind::misconfiguration);
+}
+
+bool spans_slots(const ScriptCall& call) {
+  const auto slot = slot_of(current_demands(*call.inquiries.front()).front().key);
+  return std::ranges::any_of(call.inquiries, [&](const auto& inquiry) {
+    return std::ranges::any_of(current_demands(*inquiry),
+                               [&](const Demand& each) { return slot_of(each.key) != slot; });
+  });
+}
 
 }  // namespace
 
@@ -63,7 +80,7 @@ void Node::run() {
     }
     if (up_ && !batch.empty()) serve(batch, again);
     for (auto& left : batch) fail(std::move(left.inquiry));
-    if (!up_ && batch.empty()) revive();
+    if (batch.empty() && (!up_ || steady_clock().now() - heard_at_ >= idle_check_interval)) check();
   }
 }
 
@@ -73,21 +90,29 @@ void Node::fail(std::shared_ptr<Inquiry> inquiry) {
   owner_.advance(std::move(inquiry));
 }
 
-void Node::revive() {
+void Node::check() {
   try {
-    link_.emplace(server_, place_, place_.login);
+    if (!link_ || link_->is_closed()) link_.emplace(server_, place_, place_.login);
     // A server that is full, or has become a replica, still answers all but a write.
     const auto key = place_.options.prefix + "{up}";
     link_->send(std::array<std::string_view, 5>{"SET", key, "", "PX", "1000"});
     const auto reply = link_->receive();
-    if (reply->type == REDIS_REPLY_ERROR && !text_of(*reply).starts_with("MOVED") &&
-        !text_of(*reply).starts_with("ASK"))
-      return;
-    up_ = true;
-    owner_.report(*this, {});
-  } catch (const LinkFailure&) {
-    link_.reset();
+    const bool is_elsewhere = place_.kind == Place::Kind::cluster && is_redirection(text_of(*reply));
+    if (reply->type == REDIS_REPLY_ERROR && !is_elsewhere) throw failure_of(text_of(*reply));
+    heard_at_ = steady_clock().now();
+    if (!up_.exchange(true)) owner_.report_up(*this);
+  } catch (const LinkFailure& failure) {
+    go_down(failure);
   }
+}
+
+void Node::go_down(const LinkFailure& failure) {
+  link_.reset();
+  const bool is_news = up_ || (failure.kind() == LinkFailure::Kind::misconfiguration && cause_ != failure.what());
+  cause_ = failure.what();
+  // In this order, whoever finds the node down can also learn why.
+  if (is_news) owner_.report_down(failure.at(server_));
+  up_ = false;
 }
 
 void Node::serve(std::vector<Queued>& batch, std::vector<Queued>& again) {
@@ -96,7 +121,7 @@ void Node::serve(std::vector<Queued>& batch, std::vector<Queued>& again) {
   const Time now = steady_clock().now();
   for (auto& [inquiry, asking, alone] : batch) {
     if (now > inquiry->deadline) continue;
-    const auto slot = place_.kind == Place::Kind::cluster ? slot_of(current_demands(*inquiry).front().key) : 0;
+    const auto slot = owner_.keeps_slots_apart() ? slot_of(current_demands(*inquiry).front().key) : 0;
     auto& index = open_calls.try_emplace(slot, calls.size()).first->second;
     if (index < calls.size() && (alone || calls[index].first.demands >= max_call_demands ||
                                  calls[index].first.inquiries.front()->at != inquiry->at)) {
@@ -119,11 +144,10 @@ void Node::serve(std::vector<Queued>& batch, std::vector<Queued>& again) {
       if (asking) link_->receive();
       handle(call, *link_->receive(), asking, again);
     }
+    if (!calls.empty()) heard_at_ = now;
   } catch (const LinkFailure& failure) {
     // A call that got no answer may have run, so it is never sent again.
-    link_.reset();
-    up_ = false;
-    owner_.report(*this, failure.what());
+    go_down(failure);
     for (auto& [call, asking] : calls) {
       for (auto& inquiry : call.inquiries) fail(std::move(inquiry));
     }
@@ -145,10 +169,11 @@ void Node::handle(ScriptCall& call, const redisReply& reply, bool asking, std::v
     for (auto& inquiry : call.inquiries) again.push_back({std::move(inquiry), asking, asking || code == "TRYAGAIN"});
     return;
   }
-  if ((code != "MOVED" && code != "ASK") || place_.kind != Place::Kind::cluster) {
-    throw LinkFailure(code == "MOVED" || code == "CROSSSLOT" ? "it is part of a cluster; use redis-cluster://"
-                                                             : printable(text_of(reply)));
+  if (code == "CROSSSLOT" && spans_slots(call)) {
+    for (auto& inquiry : call.inquiries) owner_.split_by_slot(std::move(inquiry));
+    return;
   }
+  if (!is_redirection(text_of(reply)) || place_.kind != Place::Kind::cluster) throw failure_of(text_of(reply));
   cut(words, ' ');
   const auto colon = std::min(words.rfind(':'), words.size());
   const auto port = to_integer(words.substr(std::min(colon + 1, words.size())));

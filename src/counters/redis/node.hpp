@@ -20,7 +20,13 @@ class Node {
     virtual void advance(std::shared_ptr<Inquiry> inquiry) = 0;
     /// A cluster has sent it elsewhere: for good if `moved`.
     virtual void redirect(std::shared_ptr<Inquiry> inquiry, const HostPort& server, bool moved) = 0;
-    virtual void report(const Node& node, const std::string& failure) = 0;
+    /// Whether a call may have keys of only one slot.
+    virtual bool keeps_slots_apart() const = 0;
+    /// The server has refused a call for having keys of several slots, and has run none of it.
+    virtual void split_by_slot(std::shared_ptr<Inquiry> inquiry) = 0;
+    /// The node has gone down, or is still down for another cause.
+    virtual void report_down(const LinkFailure& failure) = 0;
+    virtual void report_up(const Node& node) = 0;
   };
 
   Node(HostPort server, const Place& place, Owner& owner);
@@ -53,13 +59,17 @@ class Node {
   void serve(std::vector<Queued>& batch, std::vector<Queued>& again);
   void handle(ScriptCall& call, const redisReply& reply, bool asking, std::vector<Queued>& again);
   void fail(std::shared_ptr<Inquiry> inquiry);
-  void revive();
+  void check();
+  void go_down(const LinkFailure& failure);
 
   HostPort server_;
   const Place& place_;
   Owner& owner_;
   std::optional<Link> link_;
   bool knows_script_ = false;
+  /// Why it is down.
+  std::string cause_;
+  Time heard_at_ = steady_clock().now();
   std::atomic<bool> up_{true};
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   std::jthread thread_;

@@ -60,6 +60,7 @@ Result<Place> Place::parse(std::string_view url, const RedisOptions& options) {
     if (!seed || host.empty() || host.starts_with(':'))
       return Error{"the URL needs a host, and its port must be a number"};
     place.seeds.push_back(*seed);
+    if (!Address::parse(seed->host)) place.names.push_back(seed->host);
   } while (!hosts.empty());
   if (place.kind == Kind::single && place.seeds.size() > 1)
     return Error{"several hosts need redis-sentinel:// or redis-cluster://"};

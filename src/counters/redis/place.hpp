@@ -26,6 +26,8 @@ struct Place {
 
   Kind kind = Kind::single;
   std::vector<HostPort> seeds;
+  /// Those of their hosts that are not addresses.
+  std::vector<std::string> names;
   Login login;
   Login sentinel_login;
   /// The name under which the sentinels know the primary.

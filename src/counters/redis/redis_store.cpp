@@ -18,7 +18,8 @@ bool is_renewed_here(const Demand& demand) {
   return demand.limit.algorithm == Algorithm::concurrent && demand.limit.window == Limit::max_window;
 }
 
-class RedisStore final : public CounterStore, Node::Owner {
+// The owner is the first base so that a node's calls need no thunk, which GCC 12 can inline into a wrong call.
+class RedisStore final : Node::Owner, public CounterStore {
  public:
   explicit RedisStore(Place place) : place_(std::move(place)), topology_(place_) {}
 
@@ -34,22 +35,15 @@ class RedisStore final : public CounterStore, Node::Owner {
 
   Result<> start() {
     // On another thread, since it has to block a signal.
-    auto found = std::async(std::launch::async, [&] { return block_broken_pipe_signal(), discover(); }).get();
-    if (!found) return found;
-    // Several slots show up a cluster behind a plain URL, and a write shows up a replica or a missing right.
-    auto probe = std::make_shared<Inquiry>();
-    for (const auto algorithm : {Algorithm::sliding, Algorithm::concurrent, Algorithm::fixed}) {
-      const auto key = concat(key_prefix(), "{", static_cast<int>(algorithm), "}");
-      probe->demands.push_back(
-          {.limit = {algorithm, Limit::max_quota, std::chrono::seconds{1}}, .key = key, .amount = 1});
-    }
-    const bool failed = await_answer<bool>([&](const auto& answer) {
-      probe->done = [answer](const Inquiry& inquiry) { answer(inquiry.failed); };
-      submit(probe);
-    });
-    const std::lock_guard lock(mutex_);
-    if (failed) return Error{last_failure_.empty() ? "it did not answer in time" : last_failure_};
+    auto failure = std::async(std::launch::async, [&] {
+                     block_broken_pipe_signal();
+                     return discover();
+                   }).get();
+    if (!failure) failure = probe();
+    if (failure && (!place_.options.may_start_without || failure->kind() == LinkFailure::Kind::misconfiguration))
+      return Error{failure->what()};
     started_ = true;
+    if (failure) report_down(*failure);
     upkeep_ = std::jthread([this](const std::stop_token& stop) { keep_up(stop); });
     return {};
   }
@@ -73,17 +67,35 @@ class RedisStore final : public CounterStore, Node::Owner {
   }
 
  private:
+  /// Several slots show up a cluster behind a plain URL, and a write shows up a replica or a missing right.
+  std::optional<LinkFailure> probe() {
+    auto inquiry = std::make_shared<Inquiry>();
+    for (const auto algorithm : {Algorithm::sliding, Algorithm::concurrent, Algorithm::fixed}) {
+      const auto key = concat(key_prefix(), "{", static_cast<int>(algorithm), "}");
+      inquiry->demands.push_back(
+          {.limit = {algorithm, Limit::max_quota, std::chrono::seconds{1}}, .key = key, .amount = 1});
+    }
+    const bool failed = await_answer<bool>([&](const auto& answer) {
+      inquiry->done = [answer](const Inquiry& answered) { answer(answered.failed); };
+      submit(inquiry);
+    });
+    if (!failed) return std::nullopt;
+    const std::lock_guard lock(mutex_);
+    return last_failure_.value_or(LinkFailure("it did not answer in time"));
+  }
+
   /// Sends the next demands that are in one slot.
   void route(std::shared_ptr<Inquiry> inquiry) {
     const auto& demands = inquiry->demands;
     const auto end = inquiry->next_demand;
-    const bool spread = place_.kind == Place::Kind::cluster;
+    const bool spread = keeps_slots_apart();
     const auto slot = spread ? slot_of(demands[end - 1].key) : 0;
     auto& begin = inquiry->next_demand;
     for (--begin; begin > 0 && (!spread || slot_of(demands[begin - 1].key) == slot);) --begin;
     inquiry->demands_in_call = end - begin;
     inquiry->deadline = steady_clock().now() + place_.options.timeout * 2;
-    if (const std::shared_lock lock(slots_mutex_); slots_[slot] && slots_[slot]->offer(inquiry)) return;
+    const auto index = slot % slots_.size();
+    if (const std::shared_lock lock(slots_mutex_); slots_[index] && slots_[index]->offer(inquiry)) return;
     inquiry->failed = true;
     finish(*inquiry);
   }
@@ -128,15 +140,31 @@ class RedisStore final : public CounterStore, Node::Owner {
     finish(*inquiry);
   }
 
-  void report(const Node& node, const std::string& failure) override {
+  bool keeps_slots_apart() const override { return keeps_slots_apart_; }
+
+  void split_by_slot(std::shared_ptr<Inquiry> inquiry) override {
+    keeps_slots_apart_ = true;
+    inquiry->next_demand += inquiry->demands_in_call;
+    route(std::move(inquiry));
+  }
+
+  void report_down(const LinkFailure& failure) override {
     out_of_date_ = true;
     const std::lock_guard lock(mutex_);
-    if (!failure.empty()) last_failure_ = concat(node.server().text(), ": ", failure);
-    if (!started_) return;
-    if (failure.empty() && announced_failure_) log::info(concat("counters: ", node.server().text(), " answers again"));
-    announced_failure_ = !failure.empty() && throttle_.due();
-    if (announced_failure_)
-      log::error(concat("counters: ", last_failure_, "; until it is back, limits follow on_store_failure"));
+    const bool is_new_cause = !last_failure_ || last_failure_->kind() != failure.kind();
+    last_failure_ = failure;
+    if (!started_ || !(throttle_.due() || is_new_cause)) return;
+    announced_failure_ = true;
+    log::error(concat("counters: ", failure.what(), "; until it is back, limits follow on_store_failure"));
+  }
+
+  void report_up(const Node& node) override {
+    out_of_date_ = true;
+    announce_recovery(node.server().text());
+  }
+
+  void announce_recovery(std::string_view what) {
+    if (announced_failure_.exchange(false)) log::info(concat("counters: ", what, " answers again"));
   }
 
   std::shared_ptr<Node> node_for(const HostPort& server) {
@@ -155,7 +183,7 @@ class RedisStore final : public CounterStore, Node::Owner {
     return all;
   }
 
-  Result<> discover() {
+  std::optional<LinkFailure> discover() {
     try {
       std::vector<std::shared_ptr<Node>> slots(slots_.size());
       for (const auto& [first, last, server] : topology_.discover()) {
@@ -170,9 +198,9 @@ class RedisStore final : public CounterStore, Node::Owner {
       }
       const std::lock_guard lock(slots_mutex_);
       std::ranges::swap_ranges(slots, slots_);
-      return {};
+      return std::nullopt;
     } catch (const LinkFailure& failure) {
-      return Error{failure.what()};
+      return failure;
     }
   }
 
@@ -186,7 +214,9 @@ class RedisStore final : public CounterStore, Node::Owner {
       if (place_.kind == Place::Kind::single ||
           (steady_clock().now() < next && !out_of_date_.exchange(false) && is_up()))
         continue;
-      if (const auto found = discover(); !found && throttle_.due()) log::warn("counters: " + found.error().message);
+      const bool was_up = is_up();
+      if (const auto failure = discover(); failure && throttle_.due()) log::warn(concat("counters: ", failure->what()));
+      if (!was_up && is_up()) announce_recovery("the store");
       next = steady_clock().now() + discovery_interval;
     }
   }
@@ -215,7 +245,10 @@ class RedisStore final : public CounterStore, Node::Owner {
   Topology topology_;
   mutable std::shared_mutex slots_mutex_;
   std::vector<std::shared_ptr<Node>> slots_{place_.kind == Place::Kind::cluster ? slot_count : 1};
+  /// Also for one endpoint that turns out to enforce slots, as Redis Enterprise's does.
+  std::atomic<bool> keeps_slots_apart_{place_.kind == Place::Kind::cluster};
   std::atomic<bool> out_of_date_{false};
+  std::atomic<bool> announced_failure_{false};
   std::atomic<bool> closing_{false};
   std::atomic<bool> started_{false};
   log::Throttle throttle_;
@@ -225,8 +258,7 @@ class RedisStore final : public CounterStore, Node::Owner {
   std::map<std::string, std::shared_ptr<Node>> nodes_;
   /// By serial: the renewal, and when it was last made.
   std::map<std::uint64_t, std::pair<Demand, Time>> leases_;
-  std::string last_failure_;
-  bool announced_failure_ = false;
+  std::optional<LinkFailure> last_failure_;
   std::jthread upkeep_;
 };
 

@@ -7,31 +7,41 @@ namespace semel::counters::redis {
 std::vector<SlotRange> Topology::discover() {
   if (place_.kind == Place::Kind::single) return {{.server = place_.seeds.front()}};
   const bool sentinels = place_.kind == Place::Kind::sentinel;
-  std::string failure;
+  std::optional<LinkFailure> failure;
   for (auto tries = informants_.size(); tries > 0; --tries) {
     try {
       if (!link_ || link_->is_closed())
         link_.emplace(informants_.front(), place_, sentinels ? place_.sentinel_login : place_.login);
       return sentinels ? ask_sentinel() : ask_cluster();
     } catch (const LinkFailure& cause) {
-      failure = concat(informants_.front().text(), ": ", cause.what());
+      // A server that is away must not hide what another says is wrong.
+      if (!failure || failure->kind() == LinkFailure::Kind::outage) failure = cause.at(informants_.front());
       link_.reset();
       std::ranges::rotate(informants_, informants_.begin() + 1);
     }
   }
-  throw LinkFailure(failure);
+  throw LinkFailure(*failure);
 }
 
 std::vector<SlotRange> Topology::ask_sentinel() {
   const auto reply = link_->call({"SENTINEL", "get-master-addr-by-name", place_.service});
   const auto parts = items_of(*reply);
-  if (parts.size() != 2) throw LinkFailure("this sentinel knows no primary of that name");
+  if (parts.size() != 2)
+    throw LinkFailure("this sentinel knows no primary of that name", LinkFailure::Kind::misconfiguration);
   return {{.server = {std::string(text_of(*parts[0])),
                       static_cast<std::uint16_t>(to_integer(text_of(*parts[1])).value_or(0))}}};
 }
 
 std::vector<SlotRange> Topology::ask_cluster() {
-  const auto reply = link_->call({"CLUSTER", "SLOTS"});
+  link_->send(std::array<std::string_view, 2>{"CLUSTER", "SLOTS"});
+  const auto reply = link_->receive();
+  if (reply->type == REDIS_REPLY_ERROR) {
+    // Redis Enterprise can put a cluster behind one endpoint, which takes every slot and lacks this command.
+    const auto error = text_of(*reply);
+    if (error.starts_with("ERR unknown ") || error.starts_with("ERR command is not allowed"))
+      return {{.server = informants_.front()}};
+    throw LinkFailure::from_reply(error);
+  }
   std::vector<SlotRange> ranges;
   // The servers that it names can tell next time, so that the URL's may all be replaced.
   std::vector<HostPort> informants{informants_.front()};

@@ -53,10 +53,16 @@ export async function startRedis(scope, settings = "", { flags = [], password } 
   return server;
 }
 
-/** Three primaries. */
-export async function startCluster(scope) {
+/** Settings for a port that speaks TLS. */
+export const tlsSettings = (port, { certificate, key }) =>
+  `tls-port ${port}\ntls-cert-file ${certificate}\ntls-key-file ${key}\ntls-auth-clients no`;
+
+/** Three primaries, each with the settings that `settingsOf` gives for its index. */
+export async function startCluster(scope, settingsOf = () => "") {
   const buses = [await freePort(), await freePort(), await freePort()];
-  const nodes = await times(3, (i) => startRedis(scope, `cluster-enabled yes\ncluster-port ${buses[i]}`));
+  const nodes = await times(3, (i) =>
+    startRedis(scope, `cluster-enabled yes\ncluster-port ${buses[i]}\n${settingsOf(i)}`),
+  );
   for (const [i, node] of nodes.entries()) {
     node.id = await node.call("CLUSTER", "MYID");
     await node.call("CLUSTER", "SET-CONFIG-EPOCH", i + 1);
@@ -68,6 +74,15 @@ export async function startCluster(scope) {
   return { nodes, url: `redis-cluster://127.0.0.1:${nodes[0].port}` };
 }
 
+/** As Redis Enterprise can be: one endpoint that refuses keys of several slots, and has no CLUSTER command. */
+export async function startOneEndpoint(scope) {
+  const settings = `cluster-enabled yes\ncluster-port ${await freePort()}\nrename-command CLUSTER HIDDEN`;
+  const server = await startRedis(scope, settings);
+  await server.call("HIDDEN", "ADDSLOTSRANGE", 0, 16383);
+  await until(async () => /cluster_state:ok/.test(await server.call("HIDDEN", "INFO")));
+  return server;
+}
+
 /** A primary, its replica, and a sentinel that fails over by itself. */
 export async function startSentinel(scope) {
   const primary = await startRedis(scope, "repl-diskless-sync-delay 0");
@@ -76,5 +91,5 @@ export async function startSentinel(scope) {
   const settings = `sentinel monitor main 127.0.0.1 ${primary.port} 1\nsentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 3000`;
   const sentinel = await startRedis(scope, settings, { flags: ["--sentinel"] });
   await until(async () => (await sentinel.call("SENTINEL", "REPLICAS", "main")).flat().includes("ok"));
-  return { primary, replica, url: `redis-sentinel://127.0.0.1:1,127.0.0.1:${sentinel.port}/main` };
+  return { primary, replica, sentinel, url: `redis-sentinel://127.0.0.1:1,127.0.0.1:${sentinel.port}/main` };
 }
