@@ -4,8 +4,26 @@
 namespace semel::config {
 namespace {
 
+std::vector<std::string> read_texts(const Value& setting) {
+  std::vector<std::string> texts;
+  for (const auto& item : setting.list()) texts.push_back(item.nonempty_text());
+  // For the issuer, an empty list would mean any.
+  if (setting && texts.empty()) setting.fail("must not be an empty list");
+  return texts;
+}
+
+std::vector<std::string> read_issuers(const Value& setting) {
+  // Google's tokens have either spelling.
+  constexpr std::array google{"https://accounts.google.com", "accounts.google.com"};
+  auto issuers = read_texts(setting);
+  if (std::ranges::find_first_of(issuers, google) != issuers.end())
+    issuers.insert(issuers.end(), google.begin(), google.end());
+  return issuers;
+}
+
 JwtSettings read_jwt(const Value& section, Settings& settings) {
-  section.allow_only({"jwks", "jwks_ca", "secret", "issuer", "audience", "principal_claim", "tenant_claim"});
+  section.allow_only(
+      {"jwks", "jwks_ca", "secret", "issuer", "audience", "principal_claim", "tenant_claim", "tenant_optional"});
   JwtSettings jwt;
   const auto jwks = section["jwks"];
   const auto secret = section["secret"];
@@ -20,10 +38,12 @@ JwtSettings read_jwt(const Value& section, Settings& settings) {
     if (!jwt.jwks_url->target.starts_with('/')) jwt.jwks_url->target.insert(0, 1, '/');
   }
   if (const auto v = section["jwks_ca"]) jwt.jwks_ca_file = v.path();
-  if (const auto v = section["issuer"]) jwt.issuer = v.nonempty_text();
-  if (const auto v = section["audience"]) jwt.audience = v.nonempty_text();
+  jwt.issuers = read_issuers(section["issuer"]);
+  jwt.audiences = read_texts(section["audience"]);
   if (const auto v = section["principal_claim"]) jwt.principal_claim = v.nonempty_text();
   if (const auto v = section["tenant_claim"]) jwt.tenant_claim = v.nonempty_text();
+  if (const auto v = section["tenant_optional"]) jwt.tenant_optional = v.flag();
+  if (jwt.tenant_optional && jwt.tenant_claim.empty()) section["tenant_optional"].fail("needs a tenant_claim");
   return jwt;
 }
 

@@ -139,10 +139,12 @@ struct JwtSettings {
   std::string secret;
 
   std::string jwks_ca_file;
-  std::string issuer;
-  std::string audience;
+  std::vector<std::string> issuers;
+  std::vector<std::string> audiences;
   std::string principal_claim = "sub";
   std::string tenant_claim;
+  /// A token without `tenant_claim` passes with no tenant.
+  bool tenant_optional = false;
 
   bool operator==(const JwtSettings&) const = default;
 };

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -8,6 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/log.hpp"
 #include "config/settings.hpp"
 #include "gateway/jose.hpp"
 #include "http/upstreams.hpp"
@@ -25,11 +29,33 @@ struct TokenCheck {
   };
 
   Outcome outcome = Outcome::invalid;
-  /// Why it is not valid.
-  std::string_view reason;
+  /// Why it is not valid. It repeats nothing of the token.
+  std::string reason;
   std::string principal;
   std::string tenant;
+  /// The tenant came from a path or a list. Version 0.1.1 read neither, and stored this caller's keys with no tenant.
+  bool tenant_was_unread = false;
   Time expires_at = Time::max();
+};
+
+/// Valid tokens by their SHA-256, in bounded memory. Each caller is in one of several groups, and a group that is full
+/// forgets its own oldest, so a caller with endless tokens costs most others nothing.
+class RememberedTokens {
+ public:
+  const TokenCheck* find(const std::string& digest) const;
+  void add(const std::string& digest, const TokenCheck& check);
+
+ private:
+  static constexpr std::size_t max_group_bytes = std::size_t{1} << 20;
+
+  struct Group {
+    /// Oldest first.
+    std::deque<std::string> digests;
+    std::size_t bytes = 0;
+  };
+
+  std::unordered_map<std::string, TokenCheck> checks_;
+  std::array<Group, 16> groups_;
 };
 
 /// Verifies JSON Web Tokens, and remembers the good ones so that a signature is checked once. Thread-safe.
@@ -45,6 +71,7 @@ class TokenVerifier : public std::enable_shared_from_this<TokenVerifier> {
   using Keys = std::vector<SigningKey>;
 
   TokenCheck check_now(std::string_view token);
+  void log_refusal(const TokenCheck& check);
   /// Whether a refresh is under way, after starting one if the keys are older than `max_age`.
   bool refresh(Duration max_age, http::Upstreams& upstreams, http::Loop& loop);
   http::Detached read_keys(http::Upstreams& upstreams, http::Loop& loop);
@@ -57,8 +84,9 @@ class TokenVerifier : public std::enable_shared_from_this<TokenVerifier> {
   std::shared_ptr<const Keys> keys_ = std::make_shared<Keys>();
   /// What they were read from.
   std::string jwks_;
-  /// By the token's SHA-256.
-  std::unordered_map<std::string, TokenCheck> remembered_;
+  RememberedTokens remembered_;
+  /// By reason, so that a common one hides no other.
+  std::map<std::string, log::Throttle> throttles_;
   std::optional<http::Instant> read_at_;
   bool reading_ = false;
   bool last_read_failed_ = false;

@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
 import crypto from "node:crypto";
 import fs from "node:fs";
+import http from "node:http";
 import path from "node:path";
 import { SignJWT, UnsecuredJWT, exportJWK, exportSPKI, generateKeyPair } from "jose";
 
 import { startApi } from "./support/api.mjs";
-import { makeFolder, test, until } from "./support/basics.mjs";
+import { makeFolder, sanitized, test, times, until } from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
 import { startPair } from "./support/semel.mjs";
 
@@ -29,6 +30,78 @@ test("a refreshed token replays, and another caller or tenant gets a run of its 
     [await call("a", "x"), await call("a", "x"), await call("b", "x"), await call("a", "y")],
     [1, 1, 2, 3],
   );
+});
+
+test("a claim is found by its whole name, then as a path, and may be a list of one", async (t) => {
+  const claims = 'principal_claim = "user.id", tenant_claim = "https://shop.example/o.id"';
+  const { gateway } = await startPair(t, `identity.jwt = { secret = "${secret}", ${claims} }`);
+  const call = async (given) => (await gateway.keyed("k", await signed(given))).json.call;
+  const [flat, outer] = ["https://shop.example/o.id", "https://shop.example/o"];
+  assert.equal(await call({ user: { id: "a" }, [outer]: { id: "x" } }), 1);
+  assert.equal(await call({ user: { id: "a" }, [outer]: { id: "y" } }), 2);
+  assert.equal(await call({ user: { id: ["a"] }, [outer]: { id: ["y"] } }), 2);
+  assert.equal(await call({ user: { id: "a" }, [outer]: { id: "y" }, [flat]: "x" }), 1);
+  assert.equal(await call({ user: { id: "a" }, "user.id": 7, [flat]: "x" }), 3);
+});
+
+test("a tenant that cannot be read is refused and logged, and only a missing one can be optional", async (t) => {
+  for (const optional of [false, true]) {
+    const settings = `identity.jwt = { secret = "${secret}", tenant_claim = "o.id", tenant_optional = ${optional} }`;
+    const { gateway } = await startPair(t, settings);
+    const status = async (o) => (await gateway.keyed("k", await signed({ sub: "a", o }))).status;
+    for (const id of [["x", "y"], [], [1], "", null, true, 1.5, {}]) assert.equal(await status({ id }), 401);
+    assert.equal(await status([{ id: "x" }]), 401);
+    await gateway.logged(/refused because its claim "o.id", the tenant_claim, is not a name/);
+    for (const missing of [undefined, {}]) assert.equal(await status(missing), optional ? 201 : 401);
+    if (!optional) await gateway.logged(/"o.id", the tenant_claim, is missing/);
+    assert.doesNotMatch(gateway.run.stderr, /eyJ/);
+  }
+});
+
+test("issuers and audiences are lists, with Google's other spelling and Cognito's client_id", async (t) => {
+  const lists = 'issuer = ["us", "https://accounts.google.com"], audience = ["shop", "app"]';
+  const { gateway } = await startPair(t, `identity.jwt = { secret = "${secret}", ${lists} }`);
+  for (const [claims, status] of [
+    [{ iss: "us", aud: "app" }, 201],
+    [{ iss: "https://accounts.google.com", aud: "shop" }, 201],
+    [{ iss: "accounts.google.com", aud: "shop" }, 201],
+    [{ iss: "https://us", aud: "shop" }, 401],
+    [{ iss: "us", client_id: "app" }, 201],
+    [{ iss: "us", client_id: "other" }, 401],
+    [{ iss: "us", client_id: "app", aud: "other" }, 401],
+    [{ iss: "us" }, 401],
+  ]) {
+    const reply = await gateway.keyed("k", await signed({ sub: "a", ...claims }));
+    assert.equal(reply.status, status, JSON.stringify(claims));
+  }
+  assert.match(await gateway.reload(`identity.jwt = { secret = "${secret}", issuer = [] }`), /empty list/);
+});
+
+test("a token with a critical header is refused, and the log says why without flooding", async (t) => {
+  const { gateway } = await startPair(t, `identity.jwt.secret = "${secret}"`);
+  const header = { alg: "HS256", crit: ["bound"], bound: true };
+  const token = await new SignJWT({ sub: "a" })
+    .setProtectedHeader(header)
+    .sign(Buffer.from(secret), { crit: { bound: true } });
+  for (const reply of await times(50, () => gateway.keyed("k", bearer(token))))
+    assertProblem(reply, 401, "IDENTITY_INVALID");
+  await gateway.logged(/refused because its header has a critical extension/);
+  assert.ok(gateway.run.stderr.match(/critical/g).length < 10);
+});
+
+test("large tokens do not fill the memory", async (t) => {
+  const { gateway } = await startPair(t, `identity.jwt.secret = "${secret}"`);
+  const agent = new http.Agent({ keepAlive: true });
+  t.defer(() => agent.destroy());
+  const before = gateway.residentMegabytes();
+  // Their names come to 60 MB.
+  await times(4, async (client) => {
+    for (let n = 0; n < 750; n++) {
+      const credentials = await signed({ sub: `${client} ${n}`.padEnd(20_000, "x") });
+      assert.equal((await gateway.send("/", { agent, ...credentials })).status, 201);
+    }
+  });
+  assert.ok(sanitized || gateway.residentMegabytes() - before < 40);
 });
 
 test("a keyed request whose token fails gets 401, and an unkeyed one goes to the upstream", async (t) => {
@@ -57,6 +130,7 @@ test("keys come from a JWKS file, and a public key is no HMAC secret", async (t)
     makeKey("ES256", "e"),
     makeKey("ES512", "f"),
     makeKey("PS256"),
+    makeKey("EdDSA", "d"),
   ]);
   const file = path.join(makeFolder(t), "jwks.json");
   fs.writeFileSync(file, `\ufeff${JSON.stringify({ keys: keys.map(({ jwk }) => jwk) })}\r\n`);
@@ -64,6 +138,15 @@ test("keys come from a JWKS file, and a public key is no HMAC secret", async (t)
   for (const key of keys) assert.equal((await gateway.keyed("k", await signed({ sub: "a" }, key))).json.call, 1);
   const confused = { key: Buffer.from(await exportSPKI(keys[0].publicKey)), kid: "r" };
   assertProblem(await gateway.keyed("k", await signed({ sub: "a" }, confused)), 401, "IDENTITY_INVALID");
+
+  const ed = keys.at(-1);
+  assert.equal((await gateway.keyed("k", await signed({ sub: "a" }, { ...ed, alg: "Ed25519" }))).json.call, 1);
+  for (const wrong of [
+    await makeKey("EdDSA", "d"),
+    { ...ed, kid: "r" },
+    { key: Buffer.from(ed.jwk.x, "base64url"), kid: "d" },
+  ])
+    assertProblem(await gateway.keyed("k", await signed({ sub: "a" }, wrong)), 401, "IDENTITY_INVALID");
 });
 
 test("a JWKS that was down, or has a new key, is read again", async (t) => {
