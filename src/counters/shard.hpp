@@ -61,14 +61,16 @@ class Shard {
     line.common_factor = std::gcd(line.common_factor, cost);
   }
 
-  /// Only for one that has joined.
+  /// A request with two charges on one counter has one place, and leaves it twice.
   void leave(Tag tag, std::uint64_t ticket) {
+    const auto found = lines_.find(tag);
+    if (found == lines_.end() || !found->second.waiters.contains(ticket)) return;
     const bool was_first = !has_waiter_before(tag, ticket);
-    auto& line = lines_.at(tag);
+    auto& line = found->second;
     const auto cost = line.waiters.extract(ticket).mapped().cost;
     line.cost -= cost;
     line.cost_gone += cost;
-    if (line.waiters.empty()) lines_.erase(tag);
+    if (line.waiters.empty()) lines_.erase(found);
     if (was_first) wake_first(tag);
   }
 

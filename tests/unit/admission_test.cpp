@@ -46,6 +46,14 @@ TEST_F(Admissions, TwoChargesOnOneCounterHaveToFitTogether) {
   EXPECT_EQ(user.remaining("a"), 2);
 }
 
+TEST_F(Admissions, TwoChargesOnOneCounterWaitTogether) {
+  EXPECT_TRUE(user.acquire("a", 2));
+  Admission both{{user, "a", 1, 1min}, {user, "a", 1, 1min}};
+  EXPECT_EQ(decide(both), Status::waiting);
+  clock.advance(10s);
+  EXPECT_EQ(decide(both), Status::admitted);
+}
+
 TEST_F(Admissions, WaitersHoldNothingAndAreServedInOrder) {
   EXPECT_TRUE(user.acquire("a"));
   Admission large{{user, "a", 2, 1min}, {team, "t"}};
