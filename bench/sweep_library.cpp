@@ -173,7 +173,7 @@ void sweep_full_counters(const Sweep& sweep) {
       return static_cast<bool>(decision);
     };
   });
-  sweep("Admission", {"waiters", 100, Admission::max_waiters, "waiter"}, [&](Size waiters) -> Call {
+  sweep("Admission", {"waiters", 100, Admission::max_waiters_for_key, "waiter"}, [&](Size waiters) -> Call {
     const auto limiter = std::make_shared<Limiter>(Limit::gcra(1, 1min));
     (void)limiter->acquire("key");
     return [=](Size, Size) {

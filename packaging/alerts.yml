@@ -13,7 +13,56 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} cannot reach its ledger. Keyed requests and webhooks get 503."
+          summary: "{{ $labels.instance }} cannot write to its ledger. Keyed requests and webhooks get 503 LEDGER_UNAVAILABLE."
+      - alert: SemelLedgerRefuses
+        expr: sum by (job, instance) (rate(semel_requests_total{outcome="LEDGER_UNAVAILABLE"}[2m])) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} keeps answering LEDGER_UNAVAILABLE. Its log says why."
+      - alert: SemelLedgerFilling
+        # At two thirds, the caller who holds the most is refused.
+        expr: semel_ledger_used_bytes / semel_ledger_size_bytes > 0.55
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The ledger is {{ $value | humanizePercentage }} full. Give it more room, or shorten the retention."
+      - alert: SemelRepliesNotKept
+        expr: increase(semel_replies_not_kept_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The ledger had no space for some large replies: semel keys list --state not_kept"
+      - alert: SemelClockStepped
+        expr: semel_ledger_clock_step_seconds != 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The ledger's clock has jumped by {{ $value }} s. Check how its machine keeps time."
+      - alert: SemelShortOfRoom
+        expr: |
+          sum by (job, instance) (rate(semel_requests_total{outcome="OVERLOADED"}[5m])) > 0
+            or sum by (job, instance) (rate(semel_evictions_total[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is short of connections, memory or ledger space, and turns clients away."
+      - alert: SemelCounterTableFull
+        expr: semel_limit_table_full == 1 or semel_limit_table_coarse == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The limit {{ $labels.limit }} is out of memory, and stricter than it says. Raise its max_memory."
+      - alert: SemelLogLosesLines
+        expr: increase(semel_log_lines_dropped_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.log }} log of {{ $labels.instance }} drops lines. Its reader has stalled, or its disk is full."
+      - alert: SemelTokensRefused
+        expr: sum by (job) (rate(semel_requests_total{outcome="IDENTITY_UNAVAILABLE"}[5m])) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The keys that verify tokens cannot be fetched, so callers get 503."
       - alert: SemelCountersDown
         expr: semel_counters_up == 0
         for: 1m

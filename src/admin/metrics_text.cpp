@@ -52,6 +52,20 @@ class Exposition {
   std::map<std::string_view, prometheus::MetricFamily> families_;
 };
 
+void add_counter_tables(Exposition& out, const gateway::PlannedLimit& limit) {
+  auto all = limit.standard.limiter->memory_use();
+  for (const auto& of_kind : limit.overrides) {
+    for (const auto& [name, quota] : of_kind) {
+      const auto use = quota.limiter->memory_use();
+      all = {all.bytes + use.bytes, all.coarse || use.coarse, all.full || use.full};
+    }
+  }
+  const metrics::Labels labels{{"limit", limit.settings.name}};
+  out.gauge("semel_limit_memory_bytes", "What a limit's counters take.", all.bytes, labels);
+  out.gauge("semel_limit_table_coarse", "Whether sliding logs were merged in the last minute.", all.coarse, labels);
+  out.gauge("semel_limit_table_full", "Whether new keys shared counters in the last minute.", all.full, labels);
+}
+
 /// Requests take the registry's lock too, so it is held only to list them. A series never moves.
 auto all_series() {
   std::vector<std::tuple<const metrics::Family*, const metrics::Labels*, const metrics::Series*>> listed;
@@ -82,6 +96,7 @@ std::string Watch::metrics_text(const gateway::Plan& plan, const Sample& sample)
             std::chrono::round<std::chrono::seconds>(status.clock_step.load()).count());
   out.gauge("semel_keys_unknown", "Keys whose outcome an operator has to settle.", sample.unknown_keys);
   out.gauge("semel_stock_sold_out", "Items with nothing on hand.", sample.sold_out);
+  for (const auto& limit : plan.limits) add_counter_tables(out, limit);
   for (const auto& [budget, balances] : sample.budgets) {
     for (const auto& [rate, when_full, remaining] : balances) {
       out.gauge("semel_budget_capacity", "What a budget's rate holds when it is full.", when_full,

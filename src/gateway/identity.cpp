@@ -96,6 +96,7 @@ http::Task<> identify(Request& request) {
     if (token && (looks_like_jwt(*token) || !may_be_api_key)) {
       const auto checked = co_await verifier->check(*token, request.services.upstreams, request.exchange.signal());
       if (checked.outcome == TokenCheck::Outcome::valid) {
+        if (checked.tenant_was_unread && identity.tenant != checked.tenant) identity.former_tenant = identity.tenant;
         verified_as(identity, checked.principal, checked.tenant);
       } else if (from_known_key(request)) {
         co_return;
