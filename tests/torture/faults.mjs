@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { until } from "../e2e/support/basics.mjs";
+import { harass } from "./hostility.mjs";
 import { allowFileBytes, childrenOf } from "./processes.mjs";
 import { leaseMs } from "./settings.mjs";
 
@@ -13,6 +14,9 @@ const intervalMs = 450;
 // when the target is well again, and gives 0 if the fault found nothing to hit.
 const fault = (name, targets, strike) => ({ name, targets, strike });
 
+/** It is among the first that are dealt, so that a short run has it too. */
+const early = (each) => ({ ...each, isEarly: true });
+
 function assertAlive({ name, run }) {
   assert.equal(run.code, undefined, `${name} ended by itself with ${run.code}:\n${run.stderr.slice(-4000)}`);
 }
@@ -21,6 +25,15 @@ async function pause({ run }, size) {
   run.child.kill("SIGSTOP");
   await sleep(leaseMs * (1.25 + 2 * size ** 2));
   run.child.kill("SIGCONT");
+}
+
+/** Keys are kept for a day and webhooks' ids for 30, so the larger step outlasts both. */
+function clockFaults(owner, targets) {
+  const step = (sign) => (target, size) => target.clock.stepFor(sign * (size < 0.5 ? 25 : 31 * 24), 1000 + size * 500);
+  return [
+    early(fault(`${owner} clock ahead`, targets, step(1))),
+    early(fault(`${owner} clock behind`, targets, step(-1))),
+  ];
 }
 
 /** Counters are lost at some moment within `step`. */
@@ -70,8 +83,8 @@ function serviceFaults({ services }) {
   ]);
 }
 
-function wireFaults({ wires, clients }) {
-  const all = () => Object.values(wires).flat();
+function wireFaults({ wiresInUse, clients }) {
+  const all = () => ["database", "counters", "http"].flatMap(wiresInUse);
   // A few outlast the 5 s after which a gateway gives up on a silent database.
   const halfOpen = (wire, size) => wire.halfOpen(size > 0.9 ? 5500 : 500 + size * 1000, Math.floor(size * 100) % 2);
   const loseReplies = (wire) => wire.loseReplies(200);
@@ -83,29 +96,42 @@ function wireFaults({ wires, clients }) {
     ),
     fault("connections cut", all, (wire) => wire.cut()),
     fault("connections half-open", all, halfOpen),
-    fault("replies lost", () => [...wires.http, ...(wires.counters ?? [])], loseReplies),
-    fault("commit replies lost", () => wires.database ?? [], loseReplies),
+    fault("replies lost", () => ["counters", "http"].flatMap(wiresInUse), loseReplies),
+    fault("commit replies lost", () => wiresInUse("database"), loseReplies),
   ];
 }
 
-function sqliteFaults({ gateways }) {
-  const fillDisk = async ({ pid }, size) => {
-    await allowFileBytes(pid, 0);
-    await sleep(100 + size * 600);
-    await allowFileBytes(pid, "unlimited");
-  };
-  return [fault("disk full", () => gateways, fillDisk)];
+function hostileFault({ gateways }, interruption) {
+  // Where there is a choice, it spares the gateway whose resources are watched.
+  const victims = gateways.length > 1 ? gateways.slice(1) : gateways;
+  // Its target is only the port, so that other faults can strike the gateway meanwhile.
+  const ports = victims.map(({ port }) => ({ port }));
+  const strike = (target, size) => harass(target, { seconds: 1 + size, strength: 0.1 }, interruption);
+  return early(fault("hostile caller", () => ports, strike));
+}
+
+function sqliteFaults({ gateways, disk, history }) {
+  const refusals = () => history.outcomes.refusals["guarded LEDGER_UNAVAILABLE"] ?? 0;
+  async function fillDisk(gateway, size) {
+    const before = refusals();
+    await disk.fillDuring(gateway, async () => {
+      // SQLite first uses up the room within its files.
+      await until(() => refusals() > before, 3000).catch(() => {});
+      await sleep(100 + size * 600);
+    });
+    return refusals() - before;
+  }
+  return [early(fault(disk.faultName, () => gateways, fillDisk))];
 }
 
 function serverFaults({ postgres, redis, history }) {
-  const stopPostgres = (signal) => () => postgres.stop(signal).then(() => postgres.start());
   const stopRedis = (signal) => async () => {
     await losingCounters(history, () => redis.signal(signal) && redis.run.ended);
     await redis.start();
   };
   // A process that cannot write the log panics, and the server then recovers. Any of them may have ended meanwhile.
   const fillDisk = async (_, size) => {
-    const processes = () => childrenOf(postgres.run.child.pid);
+    const processes = () => childrenOf(postgres.primary.run.child.pid);
     const allow = (bytes) => Promise.allSettled(processes().map((pid) => allowFileBytes(pid, bytes)));
     const results = await allow(0);
     await sleep(100 + size * 300);
@@ -113,9 +139,25 @@ function serverFaults({ postgres, redis, history }) {
     return results.filter(({ status }) => status === "fulfilled").length;
   };
   return [
-    fault("database restarted", () => [postgres], stopPostgres("SIGINT")),
-    fault("database crashed", () => [postgres], stopPostgres("SIGQUIT")),
-    fault("disk full", () => [postgres], fillDisk),
+    fault(
+      "database restarted",
+      () => [postgres],
+      () => postgres.restart("SIGINT"),
+    ),
+    fault(
+      "database crashed",
+      () => [postgres],
+      () => postgres.restart("SIGQUIT"),
+    ),
+    fault("database cannot write", () => [postgres], fillDisk),
+    early(
+      fault(
+        "database failed over",
+        () => [postgres],
+        () => postgres.failOver(),
+      ),
+    ),
+    ...clockFaults("database", () => [postgres]),
     fault("Redis restarted", () => [redis], stopRedis("SIGTERM")),
     fault("Redis crashed", () => [redis], stopRedis("SIGKILL")),
     fault("Redis paused", () => [redis], pause),
@@ -127,6 +169,16 @@ function shuffled(values, random) {
   return ranked.sort((a, b) => a.rank - b.rank).map(({ value }) => value);
 }
 
+/** The early faults lie among as many others. A crash comes before them, while a lone gateway may still be killed. */
+function firstHand(deck, random) {
+  const crash = deck.find(({ name }) => name === "gateway killed");
+  const earlyOnes = deck.filter(({ isEarly }) => isEarly);
+  const others = shuffled(deck, random).filter(({ isEarly }) => !isEarly);
+  const warmUp = others.splice(0, 2);
+  const top = [...earlyOnes, ...others.splice(0, earlyOnes.length)];
+  return [...warmUp, crash, ...shuffled(top, random), ...others];
+}
+
 /**
  * Deals faults from a shuffled deck, so that even a short run has most kinds. They overlap, but never on one target.
  * Ends when all is well again, and gives the counts by name.
@@ -136,7 +188,8 @@ export async function injectFaults(setup, random, seconds, interruption) {
   const progress = () => (performance.now() - began) / (seconds * 1000);
   const [ofGateways, ofWires] = [gatewayFaults(setup, () => progress() > 0.5), wireFaults(setup)];
   const ofStores = setup.postgres ? [...serverFaults(setup), ...ofGateways] : sqliteFaults(setup);
-  const deck = [...ofGateways, ...ofWires, ...ofWires, ...serviceFaults(setup), ...ofStores];
+  const ofOutside = [...clockFaults("gateway", () => setup.gateways), hostileFault(setup, interruption)];
+  const deck = [...ofGateways, ...ofWires, ...ofWires, ...serviceFaults(setup), ...ofStores, ...ofOutside];
   const [counts, underWay, failures] = [{}, new Map(), []];
   const freeTargets = ({ targets }) => targets().filter((target) => !underWay.has(target));
 
@@ -148,11 +201,12 @@ export async function injectFaults(setup, random, seconds, interruption) {
     setup.history.note("fault", from, Date.now(), target.name ?? "-", name);
   }
 
-  let hand = [];
+  let hand = firstHand(deck, random);
   for (let turn = 1; progress() < 1 && failures.length === 0 && !interruption.aborted; turn++) {
     await sleep(Math.max(50, began + turn * intervalMs - performance.now()));
     const isPlayable = (each) => freeTargets(each).length > 0;
-    if (!hand.some(isPlayable)) hand = shuffled(deck, random);
+    // An early fault whose target is busy stays on top.
+    if (!hand.some(isPlayable)) hand = [...new Set(hand.filter(({ isEarly }) => isEarly)), ...shuffled(deck, random)];
     const next = hand.findIndex(isPlayable);
     if (next < 0) continue;
     const [chosen] = hand.splice(next, 1);

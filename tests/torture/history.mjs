@@ -3,8 +3,19 @@
 import fs from "node:fs";
 import path from "node:path";
 
+export const outcomeOf = ({ status, code, replayed }) => code ?? (replayed ? `${status}r` : status);
+
+// In these the request may have reached the application.
+const failureCodes = ["NO_REPLY", "UPSTREAM_FAILED", "UPSTREAM_TIMEOUT", "IDEMPOTENT_OUTCOME_UNKNOWN"];
+
+function sortOf({ status, code, replayed }) {
+  if (replayed) return "replays";
+  if (status >= 200 && status < 300) return "first runs";
+  return code && !failureCodes.includes(code) ? "refusals" : "failures";
+}
+
 export class History {
-  outcomes = {};
+  outcomes = { "first runs": {}, replays: {}, refusals: {}, failures: {} };
   #lines = [];
 
   constructor(scope, folder) {
@@ -17,11 +28,11 @@ export class History {
   }
 
   /** Counts a request, and gives the word for its outcome. */
-  count(kind, { status, code, replayed }) {
-    const outcome = code ?? (replayed ? `${status}r` : status);
-    const name = `${kind} ${code ?? (replayed ? `${status} replayed` : status)}`;
-    this.outcomes[name] = (this.outcomes[name] ?? 0) + 1;
-    return outcome;
+  count(kind, reply) {
+    const counts = this.outcomes[sortOf(reply)];
+    const name = `${kind} ${reply.code ?? reply.status}`;
+    counts[name] = (counts[name] ?? 0) + 1;
+    return outcomeOf(reply);
   }
 
   flush() {

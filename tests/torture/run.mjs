@@ -1,44 +1,23 @@
 // The fault campaign: see docs/torture.md.
 
 import { spawn } from "node:child_process";
-import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { parseArgs } from "node:util";
 
 import { makeScope, seeded, until } from "../e2e/support/basics.mjs";
-import { program } from "../e2e/support/semel.mjs";
 import { Clients } from "./clients.mjs";
-import { injectFaults } from "./faults.mjs";
 import { History } from "./history.mjs";
+import { readOptions } from "./options.mjs";
 import { childrenOf, signal } from "./processes.mjs";
+import { printCounts, printTotals } from "./report.mjs";
 import { watchResources } from "./resources.mjs";
-import { startShared, startSingle } from "./setups.mjs";
+import { setups } from "./setups.mjs";
 
 const drainMs = 60_000;
-
-function readOptions() {
-  try {
-    const { values } = parseArgs({ options: { seed: { type: "string" }, seconds: { type: "string" } } });
-    const { seed = randomInt(1e9), seconds = 60 } = values;
-    if (/^\d{1,9}$/.test(seed) && /^[1-9]\d{0,4}$/.test(seconds)) return { seed: +seed, seconds: +seconds };
-  } catch (error) {
-    console.error(error.message);
-  }
-  console.error("./dev torture [--seed N] [--seconds N], each a whole number");
-  process.exit(2);
-}
-
-const sum = (counts) => Object.values(counts).reduce((total, count) => total + count, 0);
-
-function printCounts(title, counts) {
-  console.log(`${title}: ${sum(counts)}`);
-  for (const name of Object.keys(counts).sort()) console.log(`${String(counts[name]).padStart(10)}  ${name}`);
-}
 
 /** Only waits: the auditor judges what is left. */
 async function awaitDrain([gateway]) {
@@ -47,36 +26,37 @@ async function awaitDrain([gateway]) {
   await until(() => sleep(200).then(drained), drainMs).catch((error) => console.error(error.message));
 }
 
-async function audit(folder, ledger) {
+async function audit(folder, { ledger, gateways: [gateway] }) {
   const auditor = fileURLToPath(new URL("auditor/main.mjs", import.meta.url));
-  const [code] = await once(spawn(process.execPath, [auditor, folder, ledger, program], { stdio: "inherit" }), "exit");
+  const child = spawn(process.execPath, [auditor, folder, ledger(), ...gateway.program], { stdio: "inherit" });
+  const [code] = await once(child, "exit");
   return code === 0;
 }
 
-async function torture(scope, start, { folder, seed, seconds }) {
+async function torture(scope, { start, startLoad, inject }, options) {
+  const { folder, seed, seconds } = options;
   const history = new History(scope, folder);
-  const setup = await start(scope, { folder, seed, seconds, history });
+  const setup = await start(scope, { ...options, history });
   const clients = new Clients(scope, setup, history, seeded(seed + 1));
   const resources = watchResources(scope, setup);
-  clients.start();
-  const faults = await injectFaults({ ...setup, clients, history }, seeded(seed), seconds, interruption.signal);
+  startLoad(clients, setup);
+  const faults = await inject({ ...setup, clients, history }, seeded(seed), seconds, interruption.signal);
   interruption.signal.throwIfAborted();
   await clients.finish(drainMs);
   await clients.replayAll(drainMs);
   await awaitDrain(setup.gateways);
   history.flush();
 
-  printCounts("Operations", history.outcomes);
-  printCounts("Faults", faults);
-  totals.operations += sum(history.outcomes);
-  totals.faults += sum(faults);
+  const counts = { ...history.outcomes, faults };
+  printCounts(counts);
+  allCounts.push(counts);
   const flat = resources.judge();
-  return (await audit(folder, setup.ledger)) && flat;
+  return (await audit(folder, setup)) && flat;
 }
 
 /** Runs one set-up and ends all that it started. Its folder stays only if it fails. */
-async function passes(title, start, options) {
-  console.log(`\n== ${title}`);
+async function passes(name, options) {
+  console.log(`\n== ${name}: ${setups[name].title}`);
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "semel-torture-"));
   let passed = true;
   const fail = (error) => {
@@ -84,15 +64,15 @@ async function passes(title, start, options) {
     console.error(error === interruption.signal.reason ? "Interrupted" : error);
   };
   const scope = makeScope();
-  await torture(scope, start, { ...options, folder }).then((clean) => (passed = clean), fail);
+  await torture(scope, setups[name], { ...options, folder }).then((clean) => (passed = clean), fail);
   await scope.end().catch(fail);
   if (passed || interruption.signal.aborted) fs.rmSync(folder, { recursive: true });
   else console.log(`The history and the logs are in ${folder}`);
   return passed;
 }
 
-const { seed, seconds } = readOptions();
-const totals = { operations: 0, faults: 0 };
+const { seed, seconds, setup, plant } = readOptions();
+const allCounts = [];
 const interruption = new AbortController();
 for (const name of ["SIGINT", "SIGTERM"]) process.on(name, () => interruption.abort());
 process.on("exit", () => childrenOf(process.pid).forEach((pid) => signal(pid, "SIGKILL")));
@@ -101,14 +81,15 @@ setTimeout(
     console.error("FAILED: the run did not end by itself");
     process.exit(1);
   },
-  seconds * 3000 + 8 * drainMs,
+  seconds * 3000 + 12 * drainMs,
 ).unref();
 
-console.log(`./dev torture --seed ${seed} --seconds ${seconds}`);
-const half = { seed, seconds: seconds / 2 };
-const shared = await passes("Three gateways on PostgreSQL and Redis", startShared, half);
-const single = !interruption.signal.aborted && (await passes("One gateway on SQLite", startSingle, half));
-const verdict = shared && single ? "Passed" : "FAILED";
-const took = Math.round(process.uptime());
-console.log(`\n${verdict}: seed ${seed}, ${totals.operations} operations and ${totals.faults} faults in ${took} s`);
-process.exit(shared && single ? 0 : 1);
+const flags = Object.entries({ seed, seconds, setup, plant }).filter(([, value]) => value !== undefined);
+console.log(`./dev torture ${flags.map(([name, value]) => `--${name} ${value}`).join(" ")}`);
+let passed = true;
+for (const name of setup ? [setup] : Object.keys(setups)) {
+  if (interruption.signal.aborted) passed = false;
+  else if (!(await passes(name, { seed, plant, seconds: setup ? seconds : seconds / 2 }))) passed = false;
+}
+printTotals(`${passed ? "Passed" : "FAILED"} in ${Math.round(process.uptime())} s with seed ${seed}`, allCounts);
+process.exit(passed ? 0 : 1);

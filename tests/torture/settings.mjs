@@ -1,4 +1,4 @@
-// The gateways' settings. Leases and pauses are short, so that traffic flows again soon after each fault.
+// The gateways' settings.
 
 export const leaseMs = 400;
 export const upstreamTimeoutMs = 1000;
@@ -9,10 +9,28 @@ const secrets = `["whsec_${secret.toString("base64")}"]`;
 const lease = `"${leaseMs}ms"`;
 const retry = JSON.stringify([...Array(20).fill("100ms"), ...Array(80).fill("1s")]);
 
-/** `edition` changes a header, so that each reload has something to do. */
+/** Wrong settings, each of which one check of the audit has to notice. */
+export const plants = {
+  "shared-replies": 'idempotency.ignore_headers = ["*"]\nidempotency.ignore_cookies = ["*"]',
+  // The well-behaved callers alone stay below this rate.
+  starvation: 'limits = ["planted"]\nlimit.planted = { rate = "400/s", by = [] }',
+};
+
+export const defaultSettings = `
+[[route]]
+match = "POST /hooks"
+webhook = { provider = "standard", secrets = ${secrets} }
+`;
+
+/**
+ * Leases and pauses are short, so that traffic flows again soon after each fault. `edition` changes a header, so that
+ * each reload has something to do.
+ */
 export const commonSettings = (edition) => `
 upstream_timeout = "${upstreamTimeoutMs}ms"
-idempotency = { lease = ${lease}, wait = "50ms" }
+trusted_proxies = ["127.0.0.1/32"]
+idempotency.lease = ${lease}
+idempotency.wait = "50ms"
 
 [limit.everyone]
 rate = "${limit.count}/${limit.windowMs / 1000}s"

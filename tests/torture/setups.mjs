@@ -1,15 +1,21 @@
-// Starts the two set-ups.
+// Starts the three set-ups.
 
 import assert from "node:assert/strict";
-import fs from "node:fs";
 import path from "node:path";
 import { fileURLToPath } from "node:url";
 
 import { freePort, until } from "../e2e/support/basics.mjs";
-import { connectTo, startPostgres } from "../e2e/support/postgres.mjs";
+import { connectTo } from "../e2e/support/postgres.mjs";
 import { startRedis } from "../e2e/support/redis.mjs";
-import { launch, startGateway } from "../e2e/support/semel.mjs";
-import { commonSettings, limit, sharedSettings } from "./settings.mjs";
+import { launch } from "../e2e/support/semel.mjs";
+import { makeClock } from "./clock.mjs";
+import { startDatabase } from "./database.mjs";
+import { makeDisk } from "./disk.mjs";
+import { injectFaults } from "./faults.mjs";
+import { addGateway } from "./gateways.mjs";
+import { injectHostility } from "./hostility.mjs";
+import { startFullLoad, startSteadyLoad } from "./loads.mjs";
+import { commonSettings, defaultSettings, limit, sharedSettings } from "./settings.mjs";
 import { endsTransaction, startWire } from "./wire.mjs";
 
 const local = (port) => `http://127.0.0.1:${port}`;
@@ -53,36 +59,29 @@ async function startService(scope, name, { folder, seed }, env) {
   return service;
 }
 
-/** It keeps its port across restarts, and its logs in the run's folder. */
-async function addGateway(scope, name, folder, settings, options) {
-  const gateway = await startGateway(scope, settings(0), { ...options, port: await freePort() });
-  const keepLog = () => fs.appendFileSync(path.join(folder, `${name}.log`), gateway.run?.stderr ?? "");
-  scope.defer(keepLog);
-  return Object.assign(gateway, { name, settings, keepLog });
-}
-
-export async function startShared(scope, options) {
-  const { folder, seconds, history } = options;
+async function startShared(scope, options) {
+  const { seconds, history } = options;
   history.note("limit", limit.count, limit.windowMs);
-  // Only processes crash, never the machine, so flushes would add nothing but time.
-  const postgres = await startPostgres(scope, ["fsync=off", "max_wal_size=64MB"]);
+  const postgres = await startDatabase(scope);
   const redis = await startRedis(scope);
-  const ledger = await postgres.makeLedger();
+  const name = path.basename(await postgres.primary.makeLedger());
+  const ledger = () => postgres.primary.url(name, "semel");
   const items = Math.ceil(seconds * 200);
-  await (await connectTo(scope, ledger)).query(schema(items));
+  await (await connectTo(scope, ledger())).query(schema(items));
 
   const wires = { database: [], counters: [], http: [] };
-  const through = async (kind, { port }) => {
-    const wire = await startWire(scope, port, kind === "database" ? endsTransaction : undefined);
+  const through = async (kind, target) => {
+    const wire = await startWire(scope, target, kind === "database" ? endsTransaction : undefined);
     wires[kind].push(wire);
     return wire.port;
   };
-  const database = async (user) => postgres.url(path.basename(ledger), user, await through("database", postgres));
+  // The services' driver knows only one host, so their wires follow the primary.
+  const forService = async () => postgres.primary.url(name, "app", await through("database", postgres));
   const application = await startService(scope, "application", options, {
-    DATABASE_URL: await database("app"),
+    DATABASE_URL: await forService(),
     ITEMS: items,
   });
-  const recipient = await startService(scope, "recipient", options, { DATABASE_URL: await database("app") });
+  const recipient = await startService(scope, "recipient", options, { DATABASE_URL: await forService() });
 
   const gateways = [];
   for (const number of [1, 2, 3]) {
@@ -90,19 +89,69 @@ export async function startShared(scope, options) {
       counters: `redis://127.0.0.1:${await through("counters", redis)}`,
       recipient: local(await through("http", recipient)),
     };
-    const places = { upstream: local(await through("http", application)), ledger: await database("semel") };
-    const settings = (edition) => sharedSettings(edition, peers);
-    gateways.push(await addGateway(scope, `gateway-${number}`, folder, settings, places));
+    const ports = [await through("database", postgres.primary), await through("database", postgres.standby)];
+    const gateway = await addGateway(scope, options, {
+      name: `gateway-${number}`,
+      settings: (edition) => sharedSettings(edition, peers),
+      upstream: local(await through("http", application)),
+      ledger: `postgres://semel@${ports.map((port) => `127.0.0.1:${port}`).join(",")}/${name}`,
+      clock: makeClock(scope),
+    });
+    gateways.push(gateway);
   }
-  return { ledger, gateways, services: [application, recipient], wires, postgres, redis, takesOrders: true };
+  // A wire to the standby has no connection for a fault to strike.
+  const isInUse = ({ target }) => target !== postgres.standby;
+  const wiresInUse = (kind) => wires[kind].filter(isInUse);
+  return { ledger, gateways, services: [application, recipient], wiresInUse, postgres, redis, takesOrders: true };
 }
 
-export async function startSingle(scope, options) {
-  const { folder, history } = options;
-  history.note("limit", limit.count, limit.windowMs);
-  const ledger = `sqlite:${path.join(folder, "semel.db")}`;
+async function startSingle(scope, options) {
+  options.history.note("limit", limit.count, limit.windowMs);
+  const disk = await makeDisk(scope, options.folder);
+  const ledger = `sqlite:${path.join(disk.folder, "semel.db")}`;
   const application = await startService(scope, "application", options);
-  const wire = await startWire(scope, application.port);
-  const gateway = await addGateway(scope, "gateway", folder, commonSettings, { upstream: local(wire.port), ledger });
-  return { ledger, gateways: [gateway], services: [application], wires: { http: [wire] } };
+  const wire = await startWire(scope, application);
+  const gateway = await addGateway(scope, options, {
+    settings: commonSettings,
+    upstream: local(wire.port),
+    ledger,
+    clock: makeClock(scope),
+    wrapper: disk.wrapper,
+  });
+  const wiresInUse = (kind) => (kind === "http" ? [wire] : []);
+  return { ledger: () => ledger, gateways: [gateway], services: [application], wiresInUse, disk };
 }
+
+async function startHostile(scope, options) {
+  options.history.note("hostile");
+  const ledger = `sqlite:${path.join(options.folder, "semel.db")}`;
+  const application = await startService(scope, "application", options, { FAULTLESS: "yes" });
+  const gateway = await addGateway(scope, options, {
+    settings: () => defaultSettings,
+    upstream: local(application.port),
+    ledger,
+    wrapper: ["prlimit", "--data=536870912", "--nofile=1024:1024"],
+  });
+  return { ledger: () => ledger, gateways: [gateway] };
+}
+
+export const setups = {
+  shared: {
+    title: "Three gateways on PostgreSQL and Redis",
+    start: startShared,
+    startLoad: startFullLoad,
+    inject: injectFaults,
+  },
+  single: {
+    title: "One gateway on SQLite",
+    start: startSingle,
+    startLoad: startFullLoad,
+    inject: injectFaults,
+  },
+  hostile: {
+    title: "One gateway on default settings, and a hostile caller",
+    start: startHostile,
+    startLoad: startSteadyLoad,
+    inject: injectHostility,
+  },
+};

@@ -7,13 +7,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 /** PostgreSQL's ReadyForQuery with no transaction open: what came before it has been committed. */
 export const endsTransaction = (data) => data.includes("Z\0\0\0\x05I");
 
-/** `isAwaited` picks the replies that `loseReplies` loses. */
-export async function startWire(scope, port, isAwaited = () => true) {
+/** Each new connection goes to the port that `target` has then. `isAwaited` picks the replies that `loseReplies` loses. */
+export async function startWire(scope, target, isAwaited = () => true) {
   const links = new Set();
   const cut = ({ near, far }) => [near, far].forEach((socket) => socket.destroy());
 
   const server = net.createServer({ noDelay: true }, (near) => {
-    const far = net.connect({ port, host: "127.0.0.1", noDelay: true });
+    const far = net.connect({ port: target.port, host: "127.0.0.1", noDelay: true });
     const link = { near, far };
     links.add(link);
     near.on("data", (data) => link.silent || far.write(data));
@@ -37,6 +37,7 @@ export async function startWire(scope, port, isAwaited = () => true) {
   await once(server.listen(0, "127.0.0.1"), "listening");
 
   const wire = {
+    target,
     port: server.address().port,
     cut() {
       links.forEach(cut);

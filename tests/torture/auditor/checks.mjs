@@ -1,6 +1,7 @@
 // The promises. Each check calls `violation` for what breaks one, and says how much it judged, if it applies.
 
 const isAcknowledged = ({ receipts }) => receipts.length > 0;
+const isSuccess = (outcome) => /^2\d\dr?$/.test(outcome);
 
 function atMostOnce({ effects }, violation) {
   for (const [id, all] of effects) if (all.length > 1) violation(`key ${id} has the effects ${all.join(", ")}`);
@@ -37,7 +38,8 @@ function messagesArrive({ keys, events, tables }, violation) {
   const webhooks = keys.filter((key) => key.kind === "webhook" && isAcknowledged(key));
   for (const { id } of webhooks) if (!events.has(id)) violation(`webhook ${id} never arrived`);
   for (const [id, bodies] of events) {
-    if (bodies.some((body) => body !== `{"id":${id}}`)) violation(`webhook ${id} arrived as ${bodies}`);
+    if (bodies.some((body) => ![`{"id":${id}}`, `{"id":${id}}+100000`].includes(body)))
+      violation(`webhook ${id} arrived as ${bodies}`);
     if (tables && bodies.length > 1) violation(`webhook ${id} passed inbox_accept ${bodies.length} times`);
   }
 
@@ -71,7 +73,9 @@ function stockAddsUp({ tables }, violation) {
  * An admission was decided between its sending and its arrival. So it certainly counts in a window that holds both,
  * unless the counters were lost in between.
  */
-function limitHolds({ limit: { count, windowMs, admissions, losses } }, violation) {
+function limitHolds({ limit, admissions, losses }, violation) {
+  if (!limit) return undefined;
+  const { count, windowMs } = limit;
   const roundingMs = 5;
   let fullest = 0;
   admissions.sort((a, b) => a.from - b.from);
@@ -83,7 +87,46 @@ function limitHolds({ limit: { count, windowMs, admissions, losses } }, violatio
     if (inside > count) violation(`${inside} requests passed a limit of ${count} in the ${end - from} ms from ${from}`);
     fullest = Math.max(fullest, inside);
   }
+  if (fullest < count * 0.75) violation(`the limit of ${count} was never approached: no window held over ${fullest}`);
   return `${admissions.length} admissions, at most ${fullest} of ${count} in a window`;
+}
+
+function repliesStayPrivate({ lookalikes }, violation) {
+  // The gateway drops forwarding headers from a peer that it does not trust, and the reply then belongs to nobody.
+  const answered = lookalikes.filter(({ outcome, named }) => isSuccess(outcome) && named !== "nobody");
+  for (const { header, caller, named } of answered)
+    if (named !== caller) violation(`${caller} got the reply of ${named}, from whom it differs in ${header}`);
+  // A key proves something only if one caller had it while another asked.
+  const owned = new Set(answered.map(({ id }) => id));
+  const refused = lookalikes.filter(({ id, outcome }) => owned.has(id) && outcome === "IDEMPOTENT_REQUEST_MISMATCH");
+  if (refused.length === 0) violation("no caller was ever refused another's key");
+  const headers = new Set(refused.map(({ header }) => header));
+  return `${owned.size} keys, ${refused.length} refusals of other callers, ${headers.size} headers`;
+}
+
+function signaturesPass({ staleSignatures, faults }, violation) {
+  const steps = faults.filter(({ name }) => name.startsWith("gateway clock"));
+  for (const { from, to } of staleSignatures)
+    if (!steps.some((step) => step.from <= to && from <= step.to)) violation(`a webhook got 401 at ${to}`);
+  return steps.length > 0 && `${staleSignatures.length} refused during ${steps.length} steps`;
+}
+
+function wellBehavedAreServed({ isHostile, tries, deaths }, violation) {
+  if (!isHostile) return undefined;
+  for (const cause of deaths) violation(`the gateway ended with ${cause}`);
+  const extents = [];
+  let slowestMs = 0;
+  for (const group of ["keyed", "unkeyed", "replays", "webhooks"]) {
+    const all = tries.get(group) ?? [];
+    const failed = all.filter(({ outcome }) => !isSuccess(outcome));
+    const extent = `${group} ${all.length - failed.length} of ${all.length}`;
+    const causes = [...new Set(failed.map(({ outcome }) => outcome))].join(", ");
+    if (all.length === 0) violation(`${group} were never tried`);
+    if (failed.length > all.length / 100) violation(`only ${extent} succeeded; the others got ${causes}`);
+    extents.push(extent);
+    slowestMs = all.reduce((most, { ms }) => Math.max(most, ms), slowestMs);
+  }
+  return `${extents.join(", ")}; the slowest took ${slowestMs} ms`;
 }
 
 function everythingDrains({ keys, left, tables }, violation) {
@@ -104,5 +147,8 @@ export const checks = {
   "no message lost or out of order": messagesArrive,
   "no stock oversold": stockAddsUp,
   "no limit exceeded": limitHolds,
+  "no caller sees another's reply": repliesStayPrivate,
+  "good signatures pass while the clock is right": signaturesPass,
+  "well-behaved callers are served": wellBehavedAreServed,
   "everything drains": everythingDrains,
 };

@@ -20,6 +20,9 @@ function addTo(map, key, value) {
   map.get(key).push(value);
 }
 
+// These say nothing about the key. A refused signature is judged apart, by its time.
+const evasions = ["NO_REPLY", "LEDGER_UNAVAILABLE", "OVERLOADED", "SIGNATURE_INVALID"];
+
 /** Folds one answer into what is known of its key. */
 function addAnswer(keys, [phase, kind, id, outcome, ...rest]) {
   if (!keys.has(id)) keys.set(id, { id, kind, receipts: [], fresh: 0 });
@@ -32,7 +35,7 @@ function addAnswer(keys, [phase, kind, id, outcome, ...rest]) {
   }
   if (outcome === "IDEMPOTENT_OUTCOME_UNKNOWN") key.unknown = true;
   if (phase === "first") key.lastOutcome = outcome;
-  else if (!replayed && outcome !== "NO_REPLY" && outcome !== "LEDGER_UNAVAILABLE") key.notReplayed = outcome;
+  else if (!replayed && !evasions.includes(outcome)) key.notReplayed = outcome;
   if (phase === "last" && replayed) key.replayedAtEnd = true;
 }
 
@@ -50,16 +53,32 @@ async function readTables(url) {
   return tables;
 }
 
-export async function readEvidence(folder, ledger, semel) {
-  const [keys, effects, events, admitted] = [new Map(), new Map(), new Map(), new Set()];
-  const limit = { admissions: [], losses: [] };
-
+async function readHistory(folder) {
+  const keys = new Map();
+  const history = { faults: [], staleSignatures: [], lookalikes: [], losses: [], tries: new Map(), deaths: [] };
+  const span = (from, to) => ({ from: Number(from), to: Number(to) });
+  const readers = {
+    limit: (count, windowMs) => (history.limit = { count: Number(count), windowMs: Number(windowMs) }),
+    hostile: () => (history.isHostile = true),
+    forgot: (from, to) => history.losses.push(span(from, to)),
+    stale: (from, to) => history.staleSignatures.push(span(from, to)),
+    fault: (from, to, target, ...name) => history.faults.push({ ...span(from, to), name: name.join(" ") }),
+    lookalike: (id, header, caller, outcome, named) => history.lookalikes.push({ id, header, caller, outcome, named }),
+    try: (group, outcome, ms) => addTo(history.tries, group, { outcome, ms: Number(ms) }),
+    died: (cause) => history.deaths.push(cause),
+  };
   await eachLine(path.join(folder, "history"), (fields) => {
-    const [word, first, second] = fields;
-    if (word === "limit") Object.assign(limit, { count: Number(first), windowMs: Number(second) });
-    else if (word === "forgot") limit.losses.push({ from: Number(first), to: Number(second) });
-    else if (word !== "fault") addAnswer(keys, fields);
+    const [word, ...rest] = fields;
+    if (word in readers) readers[word](...rest);
+    else addAnswer(keys, fields);
   });
+  return { ...history, keys: [...keys.values()] };
+}
+
+/** `semel` and its `flags` are the command that runs Semel where the ledger can be seen. */
+export async function readEvidence(folder, ledger, semel, ...flags) {
+  const history = await readHistory(folder);
+  const [effects, events, admitted, admissions] = [new Map(), new Map(), new Set(), []];
   await eachLine(path.join(folder, "journal"), ([word, first, second, end]) => {
     if (end !== ".") return;
     if (word === "payment") addTo(effects, first, second);
@@ -67,7 +86,7 @@ export async function readEvidence(folder, ledger, semel) {
     // A gateway may send a GET again when a pooled connection breaks, which is still one admission.
     else if (!admitted.has(first)) {
       admitted.add(first);
-      limit.admissions.push({ from: parseInt(first), to: Number(second) });
+      admissions.push({ from: parseInt(first), to: Number(second) });
     }
   });
 
@@ -77,11 +96,11 @@ export async function readEvidence(folder, ledger, semel) {
   for (const { id, body } of tables?.events ?? []) addTo(events, id, body);
 
   const list = (kind, state) =>
-    JSON.parse(execFileSync(semel, [kind, "list", "--state", state, "--json", "--ledger", ledger]));
+    JSON.parse(execFileSync(semel, [...flags, kind, "list", "--state", state, "--json", "--ledger", ledger]));
   const left = {
     "pending messages": list("outbox", "pending"),
     "dead letters": list("outbox", "dead"),
     "running keys": list("keys", "running"),
   };
-  return { keys: [...keys.values()], effects, events, limit, tables, left };
+  return { ...history, effects, events, admissions, tables, left };
 }

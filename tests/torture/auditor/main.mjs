@@ -1,4 +1,4 @@
-// node main.mjs FOLDER LEDGER SEMEL: judges a finished run. It shares no code with the driver.
+// node main.mjs FOLDER LEDGER SEMEL...: judges a finished run. It shares no code with the driver.
 
 import { checks } from "./checks.mjs";
 import { readEvidence } from "./evidence.mjs";

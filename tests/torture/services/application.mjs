@@ -1,10 +1,11 @@
 // The application behind the gateways. It never looks for duplicates of a request: every run leaves an effect.
 
-import { randomUUID } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { callerMarks } from "../requests.mjs";
 import { upstreamTimeoutMs } from "../settings.mjs";
 import { database, random, serve } from "./service.mjs";
 
@@ -15,8 +16,10 @@ const record = (...fields) => fs.writeSync(journal, `\n${fields.join(" ")} .`);
 const newEffect = () => randomUUID().slice(-12);
 const receipt = (status, id, effect) => ({ status, body: `"${effect}"`, headers: { location: `/${id}` } });
 
+const misbehaves = (chance) => !process.env.FAULTLESS && random() < chance;
+
 /** Outlasts both the lease and the gateway's patience. */
-const maybeStall = (chance) => random() < chance && sleep(upstreamTimeoutMs * (1.1 + random() / 2));
+const maybeStall = (chance) => misbehaves(chance) && sleep(upstreamTimeoutMs * (1.1 + random() / 2));
 
 async function pay(request, text) {
   const [{ id }, effect] = [JSON.parse(text), newEffect()];
@@ -69,9 +72,10 @@ async function order(request, text) {
 }
 
 async function acceptEvent(request, text) {
-  if (random() < 0.02) return { status: 500 };
+  if (misbehaves(0.02)) return { status: 500 };
   const id = request.headers["semel-event-id"];
-  if (!database) record("event", id, text);
+  const padding = text.length - text.trimEnd().length;
+  if (!database) record("event", id, padding ? `${text.trimEnd()}+${padding}` : text);
   else await database.query("INSERT INTO events SELECT $1, $2 WHERE semel.inbox_accept('hooks', $1)", [id, text]);
   return { status: 200 };
 }
@@ -82,5 +86,26 @@ async function admit(request) {
   return { status: 200 };
 }
 
-const routes = { "/payments": pay, "/orders": order, "/hooks": acceptEvent, "/limited": admit };
+/** The reply is the caller's name. */
+async function showProfile({ rawHeaders }) {
+  const lines = rawHeaders.map((name, index) => `${name}: ${rawHeaders[index + 1]}`);
+  for (const mark of callerMarks) {
+    const line = lines.find((each) => each.startsWith(mark));
+    if (line) return { status: 201, body: line.slice(mark.length) };
+  }
+  return { status: 201, body: "nobody" };
+}
+
+// Random, so that no ledger can compress it.
+const hugeReport = randomBytes(9 << 20);
+
+const routes = {
+  "/payments": pay,
+  "/orders": order,
+  "/hooks": acceptEvent,
+  "/limited": admit,
+  "/profiles": showProfile,
+  "/plain": async () => ({ status: 200, body: "plain" }),
+  "/reports": async () => ({ status: 200, body: hugeReport }),
+};
 serve((request, text) => routes[request.url.split("?")[0]](request, text));
