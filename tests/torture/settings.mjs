@@ -13,7 +13,7 @@ const retry = JSON.stringify([...Array(20).fill("100ms"), ...Array(80).fill("1s"
 export const plants = {
   "shared-replies": 'idempotency.ignore_headers = ["*"]\nidempotency.ignore_cookies = ["*"]',
   // The well-behaved callers alone stay below this rate.
-  starvation: 'limits = ["planted"]\nlimit.planted = { rate = "400/s", by = [] }',
+  starvation: 'limits = ["planted"]\nlimit.planted = { rate = "300/s", by = [] }',
 };
 
 export const defaultSettings = `

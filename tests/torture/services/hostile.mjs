@@ -2,7 +2,6 @@
 
 import { randomInt, randomUUID } from "node:crypto";
 import net from "node:net";
-import os from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { get, keyed, post, signature } from "../requests.mjs";
@@ -75,7 +74,7 @@ const tactics = {
   "trickling head": [100, trickles(() => "POST /plain HTTP/1.1\r\nX-Endless: ")],
   "idle from the start": [600, () => {}],
   "idle after a request": [600, sends(() => get("/plain"))],
-  "new identities": [8, floods],
+  "new identities": [24, floods],
 };
 
 /** Does it on one connection after another. Every second one has the well-behaved callers' address. */
@@ -99,8 +98,6 @@ async function persist(name, act, index) {
   }
 }
 
-// A real one would not take its processor time from the gateway's machine.
-os.setPriority(19);
 for (const [name, [connections, act]] of Object.entries(tactics))
   for (let index = 0; index < connections * Number(STRENGTH); index++) persist(name, act, index);
 await sleep(Number(SECONDS) * 1000);
