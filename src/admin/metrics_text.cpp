@@ -54,11 +54,13 @@ class Exposition {
 
 void add_counter_tables(Exposition& out, const gateway::PlannedLimit& limit) {
   auto all = limit.standard.limiter->memory_use();
+  const auto add = [&](const gateway::Quota& quota) {
+    const auto use = quota.limiter->memory_use();
+    all = {all.bytes + use.bytes, all.coarse || use.coarse, all.full || use.full};
+  };
+  if (limit.preflights) add(*limit.preflights);
   for (const auto& of_kind : limit.overrides) {
-    for (const auto& [name, quota] : of_kind) {
-      const auto use = quota.limiter->memory_use();
-      all = {all.bytes + use.bytes, all.coarse || use.coarse, all.full || use.full};
-    }
+    for (const auto& [name, quota] : of_kind) add(quota);
   }
   const metrics::Labels labels{{"limit", limit.settings.name}};
   out.gauge("semel_limit_memory_bytes", "What a limit's counters take.", all.bytes, labels);

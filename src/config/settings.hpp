@@ -37,6 +37,8 @@ struct KeyPart {
   enum class Kind : std::uint8_t { caller, route, ip, tenant, header, param };
   Kind kind;
   std::string name;
+
+  bool tells_callers_apart() const { return kind != Kind::route; }
 };
 
 /// A limit's numbers for one caller, tenant or address.

@@ -53,14 +53,10 @@ void append_part(std::string& key, const Request& request, const config::KeyPart
 void append_limit_key(std::string& key, const Request& request, const config::LimitSettings& limit) {
   // A preflight is the browser's doing and has no credentials. It must not use up its caller's limit, nor be a way past
   // it.
-  const auto tells_callers_apart = [](const config::KeyPart& part) { return part.kind != PartKind::route; };
-  const bool counts_apart = request.preflight && std::ranges::any_of(limit.by, tells_callers_apart);
-  if (counts_apart) {
-    key += "preflight";
-    append_address(key, request.client);
-  }
+  const bool by_address = request.preflight && std::ranges::any_of(limit.by, &config::KeyPart::tells_callers_apart);
+  if (by_address) append_address(key, request.client);
   for (const auto& part : limit.by) {
-    if (!counts_apart || !tells_callers_apart(part)) append_part(key, request, part);
+    if (!by_address || !part.tells_callers_apart()) append_part(key, request, part);
   }
 }
 

@@ -19,6 +19,7 @@ using AppliedLimits = boost::container::static_vector<Applied, Admission::max_ch
 
 const Quota& quota_for(const Request& request, const PlannedLimit& limit) {
   using Kind = config::Override::Kind;
+  if (request.preflight && limit.preflights) return *limit.preflights;
   if (limit.settings.overrides.empty()) return limit.standard;
   const auto& identity = request.identity;
   const auto* found = identity.verified ? limit.override_for(Kind::caller, identity.principal)

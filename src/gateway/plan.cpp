@@ -76,6 +76,22 @@ Quota plan_quota(const Plan& plan, const config::LimitSettings& settings, std::s
   return quota;
 }
 
+/// Nobody knows whose a preflight is, and several callers may share its address.
+Limit limit_for_preflights(const config::LimitSettings& settings) {
+  constexpr int callers_an_address = 5;
+  const auto rate = [](const Limit& limit) {
+    return static_cast<double>(limit.quota) / static_cast<double>(limit.window.count());
+  };
+  Limit highest = settings.limit;
+  for (const auto& [who, override] : settings.overrides) {
+    if (rate(override.limit) > rate(highest)) highest = override.limit;
+  }
+  Limit shared = highest;
+  shared.quota *= callers_an_address;
+  shared.burst *= callers_an_address;
+  return shared.validate(true) ? shared : highest;
+}
+
 void plan_limits(Plan& plan, const Plan* previous) {
   std::map<std::string_view, const PlannedLimit*> old_limits;
   if (previous != nullptr) {
@@ -89,6 +105,10 @@ void plan_limits(Plan& plan, const Plan* previous) {
       const auto* had = old != nullptr ? old->override_for(override.kind, override.name) : nullptr;
       limit.overrides.at(static_cast<std::size_t>(override.kind))[override.name] =
           plan_quota(plan, settings, who, override.limit, had);
+    }
+    if (!settings.counts_tokens && std::ranges::any_of(settings.by, &config::KeyPart::tells_callers_apart)) {
+      const auto* had = old != nullptr && old->preflights ? &*old->preflights : nullptr;
+      limit.preflights = plan_quota(plan, settings, "preflights:", limit_for_preflights(settings), had);
     }
     plan.limits.push_back(std::move(limit));
   }

@@ -29,6 +29,8 @@ struct Quota {
 struct PlannedLimit {
   const config::LimitSettings& settings;
   Quota standard;
+  /// For preflights, by address, if the limit tells callers apart.
+  std::optional<Quota> preflights;
   /// For each kind of config::Override, by name.
   std::array<std::map<std::string, Quota, std::less<>>, 3> overrides;
   LimitCounts counts{settings.name};

@@ -41,6 +41,12 @@ bool counts(const Request& request, std::string_view name) {
                              iequals(name, request.settings().identity.api_key));
 }
 
+/// A site can name a tenant, but the page on it changes as its user moves about.
+std::string_view origin_of(std::string_view url) {
+  const auto scheme_end = url.find("://");
+  return scheme_end == std::string_view::npos ? url : url.substr(0, url.find_first_of("/?", scheme_end + 3));
+}
+
 /// The headers of a request that count.
 class CountedHeaders {
  public:
@@ -52,6 +58,8 @@ class CountedHeaders {
         add_cookies(value);
       } else if (iequals(name, "Forwarded")) {
         add_forwarded_hosts(value);
+      } else if (iequals(name, "Referer")) {
+        add("referer", origin_of(value));
       } else if (!iequals(name, "X-Forwarded-Host") || !iequals(value, request.head.host)) {
         add(lowered(name), value);
       }

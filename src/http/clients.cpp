@@ -18,6 +18,8 @@ constexpr std::int64_t requests_multiple = 8;
 constexpr Duration long_stall = 1s;
 /// When stalled clients have taken nearly everything, they may be replaced faster than that.
 constexpr Duration short_stall = 10ms;
+/// A connection between two requests may be silent this many times as long as one that owes a request or its rest.
+constexpr int resting_allowance = 3;
 /// Fewer stalled connections are no crowd, whatever the limit is.
 constexpr std::size_t least_crowd = 8;
 constexpr Duration memory_watch_interval = 50ms;
@@ -33,6 +35,11 @@ bool waits_for_client(const Client& client) {
 }
 
 }  // namespace
+
+Clients::Clients(Loop& loop, Capacity& capacity) : loop_(loop), capacity_(capacity) {
+  // An alert on an increase needs the zero before it.
+  for (const auto* lacking : {"connections", "requests", "memory"}) series(evictions, {{"for", lacking}});
+}
 
 CallerHash hash_caller(std::string_view name) {
   static const std::uint64_t secret = static_cast<std::uint64_t>(random_number()) | 1;
@@ -112,8 +119,8 @@ std::vector<Clients::Stalled> Clients::find_stalled(const std::function<std::int
   std::ranges::sort(stalled, std::greater(), [](const Stalled& each) {
     // A client that has been served may well be about to send again.
     const bool only_rests = each.client->has_been_served && each.client->exchange == nullptr;
-    return std::tuple(each.callers_rank, !only_rests,
-                      static_cast<double>(each.time.count()) * static_cast<double>(each.weight));
+    const auto time = only_rests ? each.time / resting_allowance : each.time;
+    return std::tuple(each.callers_rank, static_cast<double>(time.count()) * static_cast<double>(each.weight));
   });
   return stalled;
 }

@@ -60,7 +60,7 @@ class Clients {
     std::list<Client*>::iterator place_;
   };
 
-  Clients(Loop& loop, Capacity& capacity) : loop_(loop), capacity_(capacity) {}
+  Clients(Loop& loop, Capacity& capacity);
 
   Loop& loop() const { return loop_; }
   Capacity& capacity() const { return capacity_; }

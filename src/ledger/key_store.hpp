@@ -186,7 +186,7 @@ struct KeyFilter {
 class KeyStore {
  public:
   /// One call of `reap` stops at about this many bytes of each kind of record.
-  static constexpr std::int64_t max_reaped_bytes = std::int64_t{32} << 20;
+  static constexpr std::int64_t max_reaped_bytes = std::int64_t{8} << 20;
 
   /// After the clock was set back, every lease ends within this time, unless its holder renews it.
   static constexpr Duration lease_after_clock_step = std::chrono::seconds{15};

@@ -188,8 +188,8 @@ Duration Upkeep::run() {
   return std::min(leases_->next_renewal(), next_reap_) - now;
 }
 
-/// A backlog takes a tenth of the thread's time, or what it needs to keep up with new keys. It takes half if its
-/// records are large or the space is short.
+/// A backlog takes a tenth of the thread's time, or what it needs to keep up with new keys. It takes half if the
+/// space is short, and nearly all if its records are large. Whatever waits is committed between any two batches.
 void Upkeep::reap(Time now) {
   const auto reaped = store_.reap(reap_batch, space_.is_half_full());
   if (!reaped) log_failure(reaped.error());
@@ -197,7 +197,8 @@ void Upkeep::reap(Time now) {
   behind_ = large || (reaped && reaped->records >= reap_batch);
   claimed_since_reap_ = 0;
   const Time ended = clock_.now();
-  const auto rest = (ended - now) * (large || space_.is_half_full() ? 1 : 9);
+  const auto took = ended - now;
+  const auto rest = large ? took / 10 : took * (space_.is_half_full() ? 1 : 9);
   next_reap_ = ended + (behind_ ? std::min(reap_interval, rest) : reap_interval);
 }
 
@@ -223,9 +224,10 @@ void Upkeep::watch_clock() {
   status_.clock_step = step;
   leases_->make_all_due(clock_.now());
   if (ended) return log::info("ledger: its clock is trusted again");
-  log::warn(concat("ledger: its clock was set ", step > Duration::zero() ? "forward" : "back", " by ",
+  log::warn(concat("ledger: its clock is ",
                    format_duration(std::chrono::round<std::chrono::seconds>(std::chrono::abs(step))),
-                   "; no record expires early for that. Check how the machine keeps its time"));
+                   step > Duration::zero() ? " ahead of" : " behind",
+                   " what was expected; no record expires early for that. Check how the machines keep their time"));
 }
 
 }  // namespace semel::ledger

@@ -31,6 +31,7 @@ class ClockWatch {
   /// How far the ledger's clock is ahead of what is believed. It is below zero if it is behind.
   Duration step() const { return last_offset_ - believed_offset_; }
 
+  Time believed(Time steady) const { return steady + believed_offset_; }
   /// What the ledger's clock would show if it had not been stepped is between these two.
   Time earliest(Time steady) const { return has_reading_ ? steady + believed_offset_ - tolerance : Time{}; }
   Time latest(Time steady) const { return has_reading_ ? steady + believed_offset_ + tolerance : far_future; }

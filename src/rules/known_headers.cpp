@@ -26,13 +26,18 @@ bool changes_between_retries(std::string_view header) {
     x-forwarded-ssl x-forwarded-server x-scheme x-real-ip *-client-ip x-varnish x-timer
     cf-ray cf-connecting-ip cf-connecting-ipv6 cf-pseudo-ipv4 cf-visitor cf-ew-via cf-ip* cf-region cf-region-code
     cf-metro-code cf-postal-code cf-timezone x-amz-cf-id cloudfront-forwarded-proto cloudfront-is-*
-    cloudfront-viewer-* x-amzn-tls-version x-amzn-tls-cipher-suite fastly-ff fastly-client fastly-ssl
-    fastly-orig-accept-encoding akamai-origin-hop akamai-grn x-akamai-edgescape x-akamai-config-log-detail
+    cloudfront-viewer-address cloudfront-viewer-asn cloudfront-viewer-city cloudfront-viewer-country*
+    cloudfront-viewer-latitude cloudfront-viewer-longitude cloudfront-viewer-metro-code cloudfront-viewer-postal-code
+    cloudfront-viewer-time-zone cloudfront-viewer-header-* cloudfront-viewer-http-version cloudfront-viewer-tls
+    cloudfront-viewer-ja3-fingerprint cloudfront-viewer-ja4-fingerprint
+    x-amzn-tls-version x-amzn-tls-cipher-suite fastly-ff fastly-client fastly-ssl
+    fastly-orig-accept-encoding akamai-origin-hop akamai-grn x-akamai-edgescape x-akamai-config-log-detail x-akamai-sr-hop
     x-azure-ref x-azure-clientip x-azure-socketip x-azure-requestchain* x-azure-ja4-fingerprint x-appgw-*
     x-arr-log-id x-client-port x-envoy-attempt-count x-envoy-expected-rq-timeout-ms x-envoy-is-timeout-retry
     x-envoy-external-address x-envoy-internal x-envoy-decorator-operation x-envoy-peer-metadata*
     connect-time total-route-time x-vercel-id x-vercel-ip-* x-vercel-forwarded-for x-vercel-proxied-for
-    x-vercel-proxy-signature* fly-region fly-forwarded-*)");
+    x-vercel-proxy-signature* x-vercel-ja4-digest x-vercel-deployment-url
+    fly-region fly-forwarded-* fly-traceparent fly-tracestate)");
   return names.matches(header);
 }
 

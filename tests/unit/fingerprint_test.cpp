@@ -80,8 +80,49 @@ RC_GTEST_PROP(Fingerprint, NumbersAreEqualExactlyWhenTheirValuesAre, ()) {
   RC_ASSERT(spelled(number) != spelled(number * 10));
 }
 
+Fingerprint with_headers(std::vector<Header> headers, std::string_view body = "", std::string_view path = "/") {
+  return *fingerprint({"POST", "shop.example", path, "", "", body, headers});
+}
+
+TEST(Fingerprint, OnlyTheOrderOfOneHeadersValuesCounts) {
+  const auto print = with_headers({{"a", "1"}, {"b", "x"}, {"a", "2"}});
+  EXPECT_EQ(print, with_headers({{"b", "x"}, {"a", "1"}, {"a", "2"}}));
+  EXPECT_NE(print, with_headers({{"a", "2"}, {"b", "x"}, {"a", "1"}}));
+  EXPECT_NE(print, with_headers({{"a", "12"}, {"b", "x"}}));
+  EXPECT_NE(with_headers({{"a", ""}}), with_headers({}));
+}
+
+TEST(Fingerprint, DifferencesAreNamed) {
+  const auto first = with_headers({{"same", "1"}, {"changed", "secret"}, {"gone", "1"}});
+  auto found = differences(first, with_headers({{"same", "1"}, {"changed", "2"}, {"new", "1"}}));
+  std::ranges::sort(found.headers);
+  EXPECT_EQ(found.headers, (Spellings{"changed", "gone", "new"}));
+  EXPECT_FALSE(found.target || found.content);
+  EXPECT_TRUE(differences(with_headers({}), with_headers({}, "other")).content);
+  EXPECT_TRUE(differences(with_headers({}), with_headers({}, "", "/other")).target);
+  EXPECT_EQ(first.find("secret"), std::string::npos);
+}
+
+TEST(Fingerprint, ManyHeadersTakeBoundedSpaceAndAllCount) {
+  Spellings names;
+  for (int i = 0; i < 500; ++i) names.push_back(concat("x-", std::string(40, 'n'), i));
+  std::vector<Header> headers;
+  for (const auto& name : names) headers.emplace_back(name, "1");
+  const auto first = with_headers(headers);
+  EXPECT_LT(first.size(), 2'048U);
+  for (auto& header : headers) {
+    header.second = "2";
+    EXPECT_EQ(differences(first, with_headers(headers)).headers.size(), 1U) << header.first;
+    header.second = "1";
+  }
+}
+
 // Ledgers hold these. A change would make every stored key look new, or mismatched.
 TEST(Fingerprint, StoredValuesNeverChange) {
+  EXPECT_EQ(to_hex(with_headers({{"x-user-id", "ann"}}, "tea")), "");
+  const auto print_of = [](std::string_view type, std::string_view body, std::string_view query = "") {
+    return to_hex(*fingerprint_version_1({"POST", "shop.example", "/orders", query, type, body}));
+  };
   EXPECT_EQ(print_of("application/json", R"({"b":[1.50,"x",null],"a":true})", "q=1"),
             "01e92b63ab8ab855f4803aa24e7365a79ad942e94a2d75a31429133cca548b6322");
   EXPECT_EQ(print_of("application/x-www-form-urlencoded", "b=1&a=2"),

@@ -14,6 +14,7 @@ using rules::KeyState;
 constexpr int max_deferrals = 5;
 /// A commit whose connection broke is repeated at once, but not one that has kept its requests waiting for this long.
 constexpr Duration max_time_before_repeat = std::chrono::seconds{1};
+constexpr Duration mark_interval = std::chrono::seconds{30};
 
 const rules::KeyDigest& digest_of(const Operation* operation) { return operation->attempt.digest; }
 std::int64_t id_of(const Operation* operation) { return operation->attempt.id; }
@@ -92,7 +93,10 @@ void read_settlements(Rows& rows, std::span<Settlement* const> settlements) {
 class PostgresKeys final : public KeyStore {
  public:
   PostgresKeys(std::unique_ptr<Connection> connection, bool watches_clock)
-      : connection_(std::move(connection)), watches_clock_(watches_clock) {}
+      : connection_(std::move(connection)), watches_clock_(watches_clock) {
+    // The server's clock may be wrong already, so this machine's is the first opinion.
+    if (watches_clock_) clock_watch_.observe(wall_clock().now(), steady_clock().now());
+  }
 
   void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) override {
     const Time started = steady_clock().now();
@@ -149,6 +153,7 @@ class PostgresKeys final : public KeyStore {
     }
     return guarded([&] {
       const Time early = read_clock();
+      mark_time();
       Reaped total;
       const auto add = [&](Rows rows) {
         total.records += rows.only().integer(0);
@@ -290,9 +295,18 @@ class PostgresKeys final : public KeyStore {
     return std::min(server, clock_watch_.latest(answered_at));
   }
 
+  /// For the functions that applications call; see semel.marked_time.
+  void mark_time() {
+    const Time steady = steady_clock().now();
+    if (!watches_clock_ || steady < next_mark_) return;
+    connection_->query("SELECT semel.mark_time($1)", clock_watch_.believed(steady));
+    next_mark_ = steady + mark_interval;
+  }
+
   std::unique_ptr<Connection> connection_;
   bool watches_clock_;
   rules::ClockWatch clock_watch_;
+  Time next_mark_;
   std::multimap<rules::KeyDigest, Doubtful> doubtful_;
   bool needs_flush_ = false;
 };

@@ -9,6 +9,20 @@
 -- The one clock. now() would be the start of the caller's transaction.
 CREATE OR REPLACE FUNCTION semel.clock() RETURNS timestamptz LANGUAGE sql AS 'SELECT pg_catalog.clock_timestamp()';
 
+-- SQL has no steady clock, so running gateways leave a mark of the time every half minute. However the server's clock is
+-- stepped, a record whose life begins and ends by these two loses at most two minutes of it.
+CREATE OR REPLACE FUNCTION semel.marked_time() RETURNS timestamptz LANGUAGE sql AS $$
+  SELECT pg_catalog.to_timestamp(pg_catalog.pg_sequence_last_value('semel.time_mark'))
+$$;
+
+CREATE OR REPLACE FUNCTION semel.clock_for_birth() RETURNS timestamptz LANGUAGE sql AS $$
+  SELECT greatest(semel.clock(), semel.marked_time())
+$$;
+
+CREATE OR REPLACE FUNCTION semel.clock_for_expiry() RETURNS timestamptz LANGUAGE sql AS $$
+  SELECT least(semel.clock(), semel.marked_time() + interval '2min')
+$$;
+
 CREATE OR REPLACE FUNCTION semel.refuse(message text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
   RAISE invalid_parameter_value USING MESSAGE = 'semel: ' || message;

@@ -35,20 +35,21 @@ DECLARE
   has_turn boolean := semel.check_scope(the_principal, the_key, the_use_case, the_tenant)
                       AND semel.check_size('the fingerprint', the_fingerprint)
                       AND semel.check_duration('the retention', retention) AND pg_try_advisory_xact_lock(turn);
+  kept_until timestamptz := semel.clock_for_birth() + retention;
   stored semel.once;
   usual_patience text;
 BEGIN
   LOOP
     IF has_turn AND semel.reads_committed() THEN
       INSERT INTO semel.once
-      VALUES (the_key, the_principal, the_use_case, the_tenant, semel.clock() + retention, the_fingerprint, NULL, NULL, true)
+      VALUES (the_key, the_principal, the_use_case, the_tenant, kept_until, the_fingerprint, NULL, NULL, true)
       ON CONFLICT DO NOTHING;
       EXIT WHEN FOUND;
     ELSIF has_turn THEN
       -- ON CONFLICT would fail the whole transaction over a row that its snapshot cannot see.
       BEGIN
         INSERT INTO semel.once
-        VALUES (the_key, the_principal, the_use_case, the_tenant, semel.clock() + retention, the_fingerprint, NULL, NULL, true);
+        VALUES (the_key, the_principal, the_use_case, the_tenant, kept_until, the_fingerprint, NULL, NULL, true);
         EXIT;
       EXCEPTION WHEN unique_violation THEN
       END;
@@ -57,7 +58,7 @@ BEGIN
     SELECT * INTO stored FROM semel.once
     WHERE key = the_key AND principal = the_principal AND use_case = the_use_case AND tenant = the_tenant;
     outcome := 'in_flight';
-    IF stored.expires_at > semel.clock() OR stored.unfinished THEN
+    IF stored.expires_at > semel.clock_for_expiry() OR stored.unfinished THEN
       IF stored.fingerprint IS DISTINCT FROM the_fingerprint THEN
         outcome := 'mismatch';
       ELSIF stored.unfinished IS NULL THEN
@@ -151,7 +152,7 @@ END $$;
 CREATE OR REPLACE FUNCTION semel.inbox_accept(source text, event_id text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-  kept_until timestamptz := semel.clock() + '720h';
+  kept_until timestamptz := semel.clock_for_birth() + '720h';
 BEGIN
   IF semel.check_name('the source', source) AND semel.check_name('the event id', event_id) AND semel.reads_committed() THEN
     INSERT INTO semel.inbox VALUES (event_id, source, kept_until) ON CONFLICT DO NOTHING;
@@ -166,6 +167,6 @@ BEGIN
     END;
   END IF;
   UPDATE semel.inbox i SET expires_at = kept_until
-  WHERE i.event_id = inbox_accept.event_id AND i.source = inbox_accept.source AND i.expires_at <= semel.clock();
+  WHERE i.event_id = inbox_accept.event_id AND i.source = inbox_accept.source AND i.expires_at <= semel.clock_for_expiry();
   RETURN FOUND;
 END $$;

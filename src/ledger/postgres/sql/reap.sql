@@ -59,5 +59,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION semel.reap(most bigint DEFAULT 10000) RETURNS bigint
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+  -- The gateways have gone, so from now on the server's clock is all there is.
+  SELECT setval('semel.time_mark', 1, false) WHERE semel.marked_time() + interval '2min' < semel.clock();
   SELECT records FROM semel.reap_records(most, 9223372036854775807, semel.clock())
 $$;

@@ -44,6 +44,10 @@ CREATE OR REPLACE FUNCTION semel.used_bytes() RETURNS bigint LANGUAGE sql SET ji
   WHERE c.relnamespace = 'semel'::regnamespace AND c.relkind = 'r'
 $$;
 
+CREATE OR REPLACE FUNCTION semel.mark_time(believed timestamptz) RETURNS bigint LANGUAGE sql AS $$
+  SELECT setval('semel.time_mark', floor(extract(epoch FROM believed))::bigint)
+$$;
+
 CREATE OR REPLACE FUNCTION semel.probe() RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
   its_id uuid := gen_random_uuid();
