@@ -72,6 +72,8 @@ test("every semel command runs", async (t) => {
   const gateway = await startGateway(t, `[destination.billing]\nurl = "${api.url}"`, { upstream: api.url, ledger });
   await sql.query("SELECT semel.outbox_put('billing', '{}'::text, id => 'msg_1'), semel.stock_set('tea', 1)");
 
+  const onSqlite = await startGateway(t, "", { upstream: api.url });
+
   // The manual shows alternatives, so each command gets the record as it was.
   const prepare = {
     async keys() {
@@ -94,7 +96,8 @@ test("every semel command runs", async (t) => {
       .replace(/ #.*|--(listen|ledger|config) \S+/g, "")
       .replace(/--upstream \S+/, `--upstream ${api.url}`);
     const more = serves ? "--listen 127.0.0.1:0" : '--config "$1"';
-    const run = launchIn(t, ["sh", "-c", `exec "$0" ${local} ${more}`, program, gateway.config], { cwd });
+    const { config } = words.startsWith("backup") ? onSqlite : gateway;
+    const run = launchIn(t, ["sh", "-c", `exec "$0" ${local} ${more}`, program, config], { cwd });
     if (serves) {
       await until(() => run.code !== undefined || run.stderr.includes("listening on"));
       run.child.kill("SIGTERM");
@@ -118,6 +121,14 @@ test("every curl line gets a success", async (t) => {
     const { code, stdout, stderr } = await launch(["sh", "-c", local], { env, cwd: gateway.folder }).ended;
     assert.equal(code, 0, `${line}\n${stdout}${stderr}`);
   }
+});
+
+test("the manual lists exactly the names that the fingerprint knows", () => {
+  const lists = readProjectFile("src/rules/known_headers.cpp").matchAll(/R"\(([^)]*)\)"/g);
+  const known = [...lists].flatMap(([, list]) => list.trim().split(/\s+/));
+  const cells = readProjectFile("docs/fingerprint.md").matchAll(/\| ((?:`[^`]+` ){2,})\|$/gm);
+  const listed = [...cells].flatMap(([, cell]) => cell.replaceAll("`", "").trim().split(" "));
+  assert.deepEqual(listed.sort(), known.sort());
 });
 
 test("every relative link and anchor resolves", () => {

@@ -208,8 +208,9 @@ test("with no principal, other credentials get 422, and none is stored", async (
   for (const other of [bearer("refreshed"), {}, { headers: { ...bearer("hunter2").headers, cookie: "a=1" } }]) {
     const reply = await gateway.keyed("k", other);
     assertProblem(reply, 422, "IDEMPOTENT_REQUEST_MISMATCH");
-    assert.match(reply.json.detail, /\[identity\]/);
+    assert.match(reply.json.detail, /the header (authorization|cookie)\./);
   }
+  await gateway.logged(/set up \[identity\]/);
   assert.ok((await gateway.keyed("k", bearer("hunter2"))).replayed);
   assert.equal(api.calls.length, 1);
   for (const name of fs.readdirSync(gateway.folder)) {

@@ -153,10 +153,14 @@ test("a shadow limit reports and refuses nothing", async (t) => {
   await gateway.logged(/shadow limit "main" would have refused/);
 });
 
-test("a caller's override beats its tenant's", async (t) => {
-  const { gateway } = await startPair(t, only('rate = "1/h", overrides = { vip = "4/h", acme = "2/h" }', identity));
+test("a caller's override beats its tenant's, and a caller named like a tenant or an address gets neither's", async (t) => {
+  const overrides = '{ "caller:vip" = "4/h", "tenant:acme" = "2/h", "192.0.2.1" = "3/h" }';
+  const { gateway } = await startPair(t, only(`rate = "1/h", overrides = ${overrides}`, identity));
   const admitted = async (user, org) => (await statuses(gateway, 6, "/", { headers: { user, org } }))[201];
   assert.deepEqual([await admitted("a", "x"), await admitted("b", "acme"), await admitted("vip", "acme")], [1, 2, 4]);
+  assert.deepEqual([await admitted("acme", "x"), await admitted("c", "vip"), await admitted("192.0.2.1", "x")], [1, 1, 1]);
+  const doubtful = only('rate = "1/h", overrides = { acme = "2/h" }', identity);
+  assert.match(await gateway.reload(doubtful), /write "caller:acme" or "tenant:acme"/);
 });
 
 test("a missing header or parameter is a value of its own", async (t) => {
@@ -166,11 +170,11 @@ test("a missing header or parameter is a value of its own", async (t) => {
   }
 });
 
-test("preflights are free, and a listed origin can read a refusal", async (t) => {
+test("preflights have a counter of their own, and a listed origin can read a refusal", async (t) => {
   const origin = "https://shop.example";
   const { gateway } = await startPair(t, only('rate = "1/h"', `cors_origins = ["${origin}"]`));
   const preflight = { method: "OPTIONS", headers: { origin, "access-control-request-method": "POST" } };
-  assert.deepEqual(await statuses(gateway, 3, "/", preflight), { 201: 3 });
+  assert.deepEqual(await statuses(gateway, 7, "/", preflight), { 201: 5, 429: 2 });
   assert.equal((await gateway.send("/")).status, 201);
   const { headers } = await gateway.send("/", { headers: { origin } });
   assert.equal(headers["access-control-allow-origin"], origin);

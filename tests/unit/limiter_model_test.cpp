@@ -78,14 +78,8 @@ RC_GTEST_PROP(LimiterModel, Fixed, ()) { hold_to_model(Algorithm::fixed); }
 RC_GTEST_PROP(LimiterModel, Gcra, ()) { hold_to_model(Algorithm::gcra); }
 RC_GTEST_PROP(LimiterModel, Concurrent, ()) { hold_to_model(Algorithm::concurrent); }
 
-/// Hides the log, in which each run would say that its table is full.
-class FullTable : public testing::Test {
- public:
-  void SetUp() override { testing::internal::CaptureStderr(); }
-  void TearDown() override { testing::internal::GetCapturedStderr(); }
-};
-
-RC_GTEST_FIXTURE_PROP(FullTable, NeverAdmitsMoreThanTheModel, ()) {
+RC_GTEST_PROP(LimiterModel, AFullTableNeverAdmitsMore, ()) {
+  const HiddenLog hidden;
   const Limit limit{static_cast<Algorithm>(pick(0, 3)), pick(1, 60), 1s};
   Limiter limiter(limit, {.max_memory = static_cast<std::size_t>(pick(4'000, 12'000))});
   std::vector models(300, NaiveCounter(limit));

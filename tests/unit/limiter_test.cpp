@@ -179,6 +179,7 @@ TEST(Limiter, LongLogsMakeRoomForNewKeys) {
 TEST(Limiter, ACallerWellWithinItsRateIsNotRefusedInAFullTable) {
   ManualClock clock;
   Limiter limiter(Limit::sliding(100, 100min), {.clock = &clock, .max_memory = 16'384});
+  const HiddenLog hidden;
   for (int minute = 0; minute < 1'000; ++minute) {
     clock.advance(1min);
     ASSERT_TRUE(minute % 4 == 0 || limiter.acquire("steady")) << minute;

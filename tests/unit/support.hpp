@@ -29,6 +29,15 @@ inline void on_threads(int count, const std::function<void(int)>& work) {
   for (int i = 0; i < count; ++i) threads.emplace_back(work, i);
 }
 
+/// For a test that would fill the output with warnings.
+class HiddenLog {
+ public:
+  HiddenLog() { testing::internal::CaptureStderr(); }
+  ~HiddenLog() { testing::internal::GetCapturedStderr(); }
+  HiddenLog(const HiddenLog&) = delete;
+  HiddenLog& operator=(const HiddenLog&) = delete;
+};
+
 class TemporaryFolder {
  public:
   TemporaryFolder() { EXPECT_NE(mkdtemp(path_.data()), nullptr); }

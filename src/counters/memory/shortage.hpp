@@ -17,10 +17,7 @@ class Shortage {
   void note(Time now) {
     noted_at_.store(now, std::memory_order_relaxed);
     auto logged_at = logged_at_.load(std::memory_order_relaxed);
-    if (now - logged_at < recent || !logged_at_.compare_exchange_strong(logged_at, now)) return;
-    // There can be a table for each override.
-    static log::Throttle all_tables(5);
-    if (all_tables.due()) log::warn(message_);
+    if (now - logged_at >= recent && logged_at_.compare_exchange_strong(logged_at, now)) log::warn(message_);
   }
 
   bool is_recent(Time now) const { return now - noted_at_.load(std::memory_order_relaxed) < recent; }

@@ -92,8 +92,9 @@ void read_settlements(Rows& rows, std::span<Settlement* const> settlements) {
 
 class PostgresKeys final : public KeyStore {
  public:
-  PostgresKeys(std::unique_ptr<Connection> connection, bool watches_clock)
-      : connection_(std::move(connection)), watches_clock_(watches_clock) {
+  PostgresKeys(std::unique_ptr<Connection> connection, BacklogReaper::Connect connect_again)
+      : connection_(std::move(connection)), watches_clock_(connect_again != nullptr) {
+    if (connect_again) backlog_.emplace(std::move(connect_again));
     // The server's clock may be wrong already, so this machine's is the first opinion.
     if (watches_clock_) clock_watch_.observe(wall_clock().now(), steady_clock().now());
   }
@@ -154,24 +155,12 @@ class PostgresKeys final : public KeyStore {
     return guarded([&] {
       const Time early = read_clock();
       mark_time();
-      Reaped total;
-      const auto add = [&](Rows rows) {
-        total.records += rows.only().integer(0);
-        total.bytes += rows.integer(1);
-      };
-      add(connection_->query("SELECT * FROM semel.reap_gateway($1, $2, $3)", most, max_reaped_bytes, early));
-      const auto rest = guarded([&] {
-        add(connection_->query("SELECT * FROM semel.reap_records($1, $2, $3), semel.catch_up_numbers()", most,
-                               max_reaped_bytes, early));
-        if (short_of_space)
-          add(connection_->query("SELECT * FROM semel.reap_delivered_webhooks($1, $2)", most, max_reaped_bytes));
-        if (!clock_watch_.went_back()) return;
-        connection_->query("SELECT semel.bring_forward($1)", lease_after_clock_step);
-        clock_watch_.mended();
-      });
-      // A lock on another feature's table does not stop the keys from being reaped.
-      if (!rest && rest.error().kind != Error::Kind::conflict) throw Failure(rest.error().message);
-      return total;
+      if (clock_watch_.went_back()) bring_forward();
+      if (backlog_ && backlog_->is_running()) return Reaped{};
+      const auto reaped = reap_batch(*connection_, most, early, short_of_space);
+      if (!backlog_ || reaped.bytes < max_reaped_bytes) return reaped;
+      backlog_->start(most, early, short_of_space);
+      return Reaped{};
     });
   }
 
@@ -295,6 +284,13 @@ class PostgresKeys final : public KeyStore {
     return std::min(server, clock_watch_.latest(answered_at));
   }
 
+  /// If a lock is in the way, the next call tries again.
+  void bring_forward() {
+    const auto brought = guarded([&] { connection_->query("SELECT semel.bring_forward($1)", lease_after_clock_step); });
+    if (brought) return clock_watch_.mended();
+    if (brought.error().kind != Error::Kind::conflict) throw Failure(brought.error().message);
+  }
+
   /// For the functions that applications call; see semel.marked_time.
   void mark_time() {
     const Time steady = steady_clock().now();
@@ -307,14 +303,15 @@ class PostgresKeys final : public KeyStore {
   bool watches_clock_;
   rules::ClockWatch clock_watch_;
   Time next_mark_;
+  std::optional<BacklogReaper> backlog_;
   std::multimap<rules::KeyDigest, Doubtful> doubtful_;
   bool needs_flush_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection, bool watches_clock) {
-  return std::make_unique<PostgresKeys>(std::move(connection), watches_clock);
+std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection, BacklogReaper::Connect connect_again) {
+  return std::make_unique<PostgresKeys>(std::move(connection), std::move(connect_again));
 }
 
 }  // namespace semel::ledger::postgres

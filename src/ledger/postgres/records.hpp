@@ -4,12 +4,14 @@
 
 #include "ledger/key_store.hpp"
 #include "ledger/postgres/connection.hpp"
+#include "ledger/postgres/reaper.hpp"
 #include "ledger/session.hpp"
 
 namespace semel::ledger::postgres {
 
-/// Without `watches_clock`, whatever the server's clock shows is believed.
-std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection, bool watches_clock);
+/// `connect_again` is for a gateway's store. Without it, all reaping is done at once, and the server's clock is
+/// believed.
+std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Connection> connection, BacklogReaper::Connect connect_again);
 std::unique_ptr<OnceRecords> make_once_records(Connection& connection);
 std::unique_ptr<OutboxRecords> make_outbox_records(Connection& connection);
 std::unique_ptr<StockRecords> make_stock_records(Connection& connection);

@@ -49,7 +49,11 @@ class PostgresStore final : public Store {
   }
 
   Result<std::unique_ptr<KeyStore>> open_keys(User user) const override {
-    return named(guarded([&] { return make_key_store(open(user), user == User::service); }));
+    const auto connect_again = [url = url_] {
+      return std::make_unique<Connection>(url, service_patience, [](Connection& made) { check_schema(made, false); });
+    };
+    const auto for_service = user == User::service ? BacklogReaper::Connect(connect_again) : nullptr;
+    return named(guarded([&] { return make_key_store(open(user), for_service); }));
   }
 
   Result<Ledger> open_ledger(User user) const override {

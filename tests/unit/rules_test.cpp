@@ -1,0 +1,97 @@
+#include "rules/clock_watch.hpp"
+#include "rules/json_members.hpp"
+#include "rules/ledger_space.hpp"
+#include "rules/name_patterns.hpp"
+#include "support.hpp"
+
+namespace semel::rules {
+namespace {
+
+TEST(NamePatterns, AStarIsAnyTextAndCaseDoesNotCount) {
+  const NamePatterns patterns("X-One x-debug-* *-id a*b*a");
+  for (const auto* name : {"x-one", "X-DEBUG-", "x-debug-level", "trace-ID", "aba", "a-b-b-a"})
+    EXPECT_TRUE(patterns.matches(name)) << name;
+  for (const auto* name : {"", "x-one-more", "x-debug", "trace-ids", "ab", "a"})
+    EXPECT_FALSE(patterns.matches(name)) << name;
+}
+
+TEST(JsonMembers, OnlyAnObjectsOwnMemberIsFound) {
+  EXPECT_EQ(short_member(R"({"data":{"id":"inner"},"note":"\"id\":\"quoted\"}","id":"own"})", "id"), "own");
+  EXPECT_EQ(short_member(R"({"list":[{"id":1}]})", "id"), "");
+  EXPECT_EQ(short_member(R"({"id":"first","\u0069d":"l\u0061st"})", "id"), "last");
+  EXPECT_EQ(short_member(R"({"id" : 9007199254740993 })", "id"), "9007199254740993");
+  EXPECT_EQ(short_member(R"({"id":{}})", "id"), "");
+  EXPECT_EQ(short_member(R"({"id":"cut",)", "id"), "");
+  EXPECT_EQ(short_member(R"(["id","array"])", "id"), "");
+}
+
+TEST(ClockWatch, AStepIsDoubtedForADayAndDriftIsNot) {
+  const Time start{1'000h};
+  ClockWatch watch;
+  for (int minute = 0; minute <= 60; ++minute) watch.observe(start + (minute * 61s), start + (minute * 60s));
+  EXPECT_EQ(watch.step(), 0s);
+
+  const Time steady = start + 1h;
+  const Time right = steady + 60s;
+  watch.observe(right + 25h, steady);
+  EXPECT_EQ(watch.step(), 25h);
+  EXPECT_EQ(watch.latest(steady), right + ClockWatch::tolerance);
+  watch.observe(right + 25h + 23h, steady + 23h);
+  EXPECT_EQ(watch.step(), 25h);
+  watch.observe(right + 25h + 24h, steady + 24h);
+  EXPECT_EQ(watch.step(), 0s);
+  EXPECT_FALSE(watch.went_back());
+}
+
+TEST(ClockWatch, AStepThatIsUndoneLeavesNoDoubt) {
+  const Time now{1'000h};
+  ClockWatch watch;
+  watch.observe(now, now);
+  watch.observe(now - 700h, now);
+  EXPECT_EQ(watch.earliest(now), now - ClockWatch::tolerance);
+  EXPECT_TRUE(watch.went_back());
+  watch.observe(now + 1s, now + 1s);
+  EXPECT_EQ(watch.step(), 0s);
+}
+
+constexpr std::int64_t megabyte = 1 << 20;
+
+/// Adds records of a megabyte until one is refused, and says why.
+LedgerSpace::Verdict fill(LedgerSpace& space, const std::function<Writer(std::uint64_t)>& writer, Time now = {}) {
+  for (std::uint64_t i = 0;; ++i) {
+    const auto verdict = space.judge(writer(i), megabyte, now);
+    if (verdict != LedgerSpace::Verdict::fits) return verdict;
+    space.add(writer(i), megabyte, 24h, now);
+  }
+}
+
+TEST(LedgerSpace, WhoeverFillsItIsStoppedFirst) {
+  using enum LedgerSpace::Verdict;
+  LedgerSpace space;
+  space.measured(0, 900 * megabyte);
+  const auto used_megabytes = [&] { return static_cast<double>(space.used()) / megabyte; };
+
+  EXPECT_EQ(fill(space, [](auto) { return Writer{1, 1}; }), over_share);
+  EXPECT_NEAR(used_megabytes(), 600, 2);
+  EXPECT_EQ(fill(space, [](auto i) { return Writer{1, i + 2}; }), over_share);
+  EXPECT_NEAR(used_megabytes(), 800, 2);
+
+  const Writer other{2, 5'000};
+  EXPECT_EQ(space.judge(other, 1'000, {}), fits);
+  EXPECT_TRUE(space.takes_reply(other, 9 * megabyte, {}));
+  EXPECT_FALSE(space.takes_reply({1, 1}, megabyte, {}));
+  EXPECT_TRUE(space.takes_reply({1, 1}, 1'000, {}));
+
+  EXPECT_EQ(fill(space, [](auto i) { return Writer{i + 10, i + 6'000}; }), full);
+  EXPECT_EQ(space.used(), space.size());
+}
+
+TEST(LedgerSpace, AShareComesBackAsRecordsExpire) {
+  LedgerSpace space;
+  space.measured(0, 900 * megabyte);
+  fill(space, [](auto) { return Writer{1, 1}; });
+  EXPECT_EQ(space.judge({1, 1}, megabyte, Time{24h}), LedgerSpace::Verdict::fits);
+}
+
+}  // namespace
+}  // namespace semel::rules
