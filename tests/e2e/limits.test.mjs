@@ -158,7 +158,10 @@ test("a caller's override beats its tenant's, and a caller named like a tenant o
   const { gateway } = await startPair(t, only(`rate = "1/h", overrides = ${overrides}`, identity));
   const admitted = async (user, org) => (await statuses(gateway, 6, "/", { headers: { user, org } }))[201];
   assert.deepEqual([await admitted("a", "x"), await admitted("b", "acme"), await admitted("vip", "acme")], [1, 2, 4]);
-  assert.deepEqual([await admitted("acme", "x"), await admitted("c", "vip"), await admitted("192.0.2.1", "x")], [1, 1, 1]);
+  assert.deepEqual(
+    [await admitted("acme", "x"), await admitted("c", "vip"), await admitted("192.0.2.1", "x")],
+    [1, 1, 1],
+  );
   const doubtful = only('rate = "1/h", overrides = { acme = "2/h" }', identity);
   assert.match(await gateway.reload(doubtful), /write "caller:acme" or "tenant:acme"/);
 });
@@ -181,4 +184,24 @@ test("preflights have a counter of their own, and a listed origin can read a ref
   assert.match(headers["access-control-expose-headers"], /Retry-After/);
   const stranger = await gateway.send("/", { headers: { origin: "https://other.example" } });
   assert.equal(stranger.headers["access-control-allow-origin"], undefined);
+});
+
+test("--limit counts a caller over all routes", async (t) => {
+  const routes = 'route = [{ match = "/a" }, { match = "/b" }]';
+  const { gateway } = await startPair(t, routes, undefined, { flags: ["--limit", "2/h"] });
+  const seen = [];
+  for (const target of ["/a", "/b", "/c"]) seen.push((await gateway.send(target)).status);
+  assert.deepEqual(seen, [201, 201, 429]);
+  assert.equal((await gateway.send("/a", { localAddress: "127.0.0.2" })).status, 201);
+});
+
+test("a waiter that hangs up is logged as abandoned, and one behind it who cannot pass is refused at once", async (t) => {
+  const { gateway } = await startPair(t, only('rate = "1/min", max_wait = "90s"', 'access_log = "stdout"'));
+  await gateway.send("/");
+  const wires = await times(2, () => connect(gateway.port, "GET /waits HTTP/1.1\r\nHost: a\r\n\r\n"));
+  const refused = await until(() => wires.find(({ received }) => received.includes("RATE_LIMITED")));
+  assert.match(refused.received, /Retry-After: 1[12]\d/);
+  for (const { socket } of wires) socket.destroy();
+  await until(() => gateway.run.stdout.includes('"outcome":"abandoned"'));
+  assert.equal(gateway.run.stdout.match(/"status":429/g).length, 1);
 });

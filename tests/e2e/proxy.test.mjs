@@ -216,3 +216,25 @@ test("when a pooled connection dies unanswered, a GET goes again and a POST does
   assert.equal(api.calls.filter(({ method }) => method === "POST").length, 1);
   assert.match(wire.received, /^HTTP\/1.1 200 .*HTTP\/1.1 200 /s);
 });
+
+test("the time-out starts with the request, however long its connection was idle", async (t) => {
+  const { api, gateway } = await startPair(t, 'upstream_timeout = "400ms"');
+  const wire = await connect(gateway.port, "GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+  t.defer(() => wire.socket.destroy());
+  await wire.sees(/"call":1/);
+  await sleep(450);
+  wire.socket.write("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+  await wire.sees(/"call":2|UPSTREAM_TIMEOUT/);
+  assert.match(wire.received, /"call":2/);
+  assert.equal(api.sockets.size, 1);
+});
+
+test("an encoded slash stays in its segment where the upstream is said to read it so", async (t) => {
+  const routes = 'route = [{ match = "/projects/{id}/issues" }, { match = "/{rest...}" }]';
+  const { api, gateway } = await startPair(t, routes);
+  const target = "/projects/group%2Fname/issues";
+  assertProblem(await gateway.send(target), 400, "PATH_AMBIGUOUS");
+  await gateway.reload(`encoded_slashes = "literal"\n${routes}`);
+  assert.equal((await gateway.send(target)).status, 201);
+  assert.equal(api.calls[0].url, target);
+});

@@ -205,6 +205,41 @@ for (const [kind, makeLedger] of Object.entries(ledgers)) {
     assert.equal((await post(gateway, "github", "e1")).replayed, true);
   });
 
+  test(`${kind}: two events with one id are both delivered, and each of them once`, async (t) => {
+    const hmac = route("hmac", ', event_headers = ["X-Kind"]');
+    const { api, gateway } = await start(t, route("github") + route("shopify") + route("standard") + hmac);
+    const others = [
+      ["github", { headers: { "x-github-hook-id": "2" } }],
+      ["github", { headers: { "x-github-event": "push" } }],
+      ["github", { body: "[1]" }],
+      ["shopify", { headers: { "x-shopify-topic": "orders/paid" } }],
+      ["shopify", { headers: { "x-shopify-shop-domain": "b.example" } }],
+      ["standard", { secret: former, body: "[1]" }],
+      ["hmac", { headers: { "x-kind": "refund" } }],
+    ];
+    const events = [["github"], ["shopify"], ["standard"], ["hmac"], ...others];
+    for (const [name, event] of events) {
+      const replies = await times(4, () => post(gateway, name, "e1", event));
+      const outcomes = tally(replies.map(({ status, replayed }) => `${status} ${replayed}`));
+      assert.deepEqual(outcomes, { "200 false": 1, "200 true": 3 }, JSON.stringify([name, event]));
+    }
+    await until(() => api.calls.length === events.length);
+    const seen = new Set(api.calls.map(({ url, headers }) => `${url} ${headers["semel-event-id"]}`));
+    assert.equal(seen.size, events.length);
+  });
+
+  test(`${kind}: a provider's redelivery gives a dead letter another attempt`, async (t) => {
+    const { api, gateway } = await start(t, route("github", ", retry = []"), ({ number }, reply) =>
+      reply.writeHead(number === 1 ? 500 : 204).end(),
+    );
+    const reaches = (state) => until(async () => (await gateway.json("outbox", "show", "e1")).state === state);
+    await post(gateway, "github", "e1");
+    await reaches("dead");
+    assert.ok((await post(gateway, "github", "e1")).replayed);
+    await reaches("delivered");
+    assert.equal(api.calls.length, 2);
+  });
+
   test(`${kind}: GitHub's published vector passes, and dedupe = "body" sees it under a new id`, async (t) => {
     const { api, gateway } = await start(
       t,
@@ -229,6 +264,45 @@ test("Slack's challenge is echoed only when signed, and is not stored", async (t
   assert.deepEqual((await post(gateway, "slack", "", { body })).json, { challenge: 'a"b' });
   assertProblem(await post(gateway, "slack", "", { body, secret: wrong }), 401, "SIGNATURE_INVALID");
   assert.deepEqual(await storedIds(gateway), []);
+});
+
+test("a header is delivered whatever its name has in it, and Shopify's newer names are read", async (t) => {
+  const { api, gateway } = await startPair(t, route("github") + route("shopify"));
+  const headers = { "x-event-key": "repo:push", "x-session-kind": "a", "x-author": "b", "x-token-count": "3" };
+  await post(gateway, "github", "e1", { headers });
+  const { headers: seen } = await arrival(api, "e1");
+  for (const [name, value] of Object.entries(headers)) assert.equal(seen[name], value, name);
+
+  const newer = { "shopify-webhook-id": "e2", "shopify-hmac-sha256": mac(current, "{}", "base64") };
+  assert.equal((await gateway.send("/shopify", { method: "POST", headers: newer, body: "{}" })).status, 200);
+  assert.equal((await arrival(api, "e2")).headers["shopify-hmac-sha256"], newer["shopify-hmac-sha256"]);
+});
+
+test("only GET and HEAD reach a webhook's path unverified", async (t) => {
+  const { api, gateway } = await startPair(t, `${route("stripe")}[[route]]\nmatch = "DELETE /stripe"`);
+  for (const method of ["PUT", "PATCH", "OPTIONS", "QUERY"]) {
+    const reply = await gateway.send("/Stripe/", { method });
+    assertProblem(reply, 405, "METHOD_NOT_ALLOWED");
+    assert.equal(reply.headers.allow, "POST, GET, HEAD");
+  }
+  assert.equal((await gateway.send("/stripe", { headers: { "content-length": 2 }, body: "{}" })).status, 405);
+  for (const method of ["GET", "HEAD", "DELETE"]) assert.equal((await gateway.send("/stripe", { method })).status, 201);
+  assert.equal(api.calls.length, 3);
+});
+
+test("a request that needs the application's own answer is verified and forwarded", async (t) => {
+  const { api, gateway } = await startPair(t, route("slack") + route("stripe"));
+  const questions = {
+    slack: { body: "command=%2Fdeploy", headers: { "content-type": "application/x-www-form-urlencoded" } },
+    stripe: { body: JSON.stringify({ id: "evt_1", type: "issuing_authorization.request" }) },
+  };
+  for (const [name, question] of Object.entries(questions)) {
+    assertProblem(await post(gateway, name, "", { ...question, secret: wrong }), 401, "SIGNATURE_INVALID");
+    assert.equal((await post(gateway, name, "", question)).json.call, api.calls.length);
+    assert.equal(String(api.calls.at(-1).body), question.body);
+    assert.ok(await schemes[name].verify(current, api.calls.at(-1)));
+  }
+  assert.deepEqual([api.calls.length, await storedIds(gateway)], [2, []]);
 });
 
 test("the top level's limits count only badly signed requests, and the route's only well signed ones", async (t) => {

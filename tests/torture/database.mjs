@@ -6,9 +6,9 @@ import path from "node:path";
 import pg from "pg";
 
 import { freePort, makeFolder, until } from "../e2e/support/basics.mjs";
+import { makeClock } from "../e2e/support/clock.mjs";
 import { startPostgres } from "../e2e/support/postgres.mjs";
 import { launch } from "../e2e/support/semel.mjs";
-import { makeClock } from "./clock.mjs";
 
 const settings = [
   // Only processes crash, never the machine, so flushes would add nothing but time.
@@ -44,18 +44,9 @@ class Database {
     return this.primary.port;
   }
 
-  /** A server inherits this process's environment, which it reads before `start` first waits. */
-  async start(server) {
-    Object.assign(process.env, this.clock.env);
-    const started = server.start();
-    for (const name of Object.keys(this.clock.env)) delete process.env[name];
-    await started;
-    this.clock.adopt(server.run.child.pid);
-  }
-
   async restart(signal) {
     await this.primary.stop(signal);
-    await this.start(this.primary);
+    await this.primary.start();
   }
 
   /** Makes the standby anew, as a copy of the primary. */
@@ -69,7 +60,7 @@ class Database {
     const copy = launch([program, "-d", primary.url(), "-D", standby.folder, ...flags], { ...owner, cwd: "/" });
     const { code, stderr } = await copy.ended;
     assert.equal(code, 0, stderr);
-    await this.start(standby);
+    await standby.start();
     await awaitStandbys(primary, "*");
     await this.synchronized();
   }
@@ -97,14 +88,12 @@ class Database {
 
 export async function startDatabase(scope) {
   const clock = makeClock(scope);
-  const primary = await startPostgres(scope, settings);
+  const primary = await startPostgres(scope, settings, clock);
   const place = { folder: makeFolder(scope), port: await freePort() };
-  const standby = Object.assign(new primary.constructor(), place, { settings });
+  const standby = Object.assign(new primary.constructor(), place, { settings, clock });
   scope.defer(() => standby.run && standby.stop("SIGQUIT"));
   const { uid, gid } = fs.statSync(primary.folder);
   const database = Object.assign(new Database(), { primary, standby, clock, owner: { uid, gid } });
-  // This puts it on the clock that can be stepped.
-  await database.restart("SIGINT");
   await database.copyPrimary();
   return database;
 }

@@ -5,10 +5,10 @@ import path from "node:path";
 import { fileURLToPath } from "node:url";
 
 import { freePort, until } from "../e2e/support/basics.mjs";
+import { makeClock } from "../e2e/support/clock.mjs";
 import { connectTo } from "../e2e/support/postgres.mjs";
 import { startRedis } from "../e2e/support/redis.mjs";
 import { launch } from "../e2e/support/semel.mjs";
-import { makeClock } from "./clock.mjs";
 import { startDatabase } from "./database.mjs";
 import { makeDisk } from "./disk.mjs";
 import { injectFaults } from "./faults.mjs";

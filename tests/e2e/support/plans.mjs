@@ -76,7 +76,8 @@ export async function startPlans(scope, server, { settings = "", via = (url) => 
   const app = await startApp(scope, url.replace("semel@", "app@"));
   const wire = await startRelay(scope, app.port);
   // These headers steer the application, so a retry comes without them.
-  const idempotency = 'idempotency.mode = "transactional"\nidempotency.ignore_headers = ["x-pause", "x-fault", "x-isolation"]';
+  const idempotency =
+    'idempotency.mode = "transactional"\nidempotency.ignore_headers = ["x-pause", "x-fault", "x-isolation"]';
   const start = () => startGateway(scope, `${idempotency}\n${settings}`, { upstream: wire.url, ledger: via(url) });
   const [first, second] = await times(2, start);
   const plans = async (title) => (await db.query("SELECT * FROM plans WHERE title = $1", [title])).rows;

@@ -63,8 +63,13 @@ class Postgres {
       ...this.settings,
     ];
     const flags = ["-D", this.folder, "-p", this.port, ...settings.flatMap((each) => ["-c", each])];
-    this.run = launch([path.join(programs, "postgres"), ...flags], { ...owner(), cwd: this.folder });
+    this.run = launch([path.join(programs, "postgres"), ...flags], {
+      ...owner(),
+      cwd: this.folder,
+      env: this.clock?.env,
+    });
     await answering(this.url(), this.run);
+    this.clock?.adopt(this.run.child.pid);
   }
 
   /** SIGINT is a clean stop, and SIGQUIT a crash. */
@@ -89,9 +94,10 @@ class Postgres {
   }
 }
 
-/** It has the roles `semel` and `app`, and trusts everyone. */
-export async function startPostgres(scope, settings = []) {
-  const server = Object.assign(new Postgres(), { folder: makeServerFolder(scope), port: await freePort(), settings });
+/** It has the roles `semel` and `app`, and trusts everyone. `clock` is from makeClock. */
+export async function startPostgres(scope, settings = [], clock = undefined) {
+  const place = { folder: makeServerFolder(scope), port: await freePort() };
+  const server = Object.assign(new Postgres(), place, { settings, clock });
   const flags = ["-D", server.folder, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync"];
   execFileSync(path.join(programs, "initdb"), flags, { ...owner(), cwd: server.folder });
   scope.defer(() => server.run && server.stop("SIGQUIT"));

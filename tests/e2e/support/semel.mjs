@@ -49,7 +49,8 @@ class Gateway {
   }
 
   async start() {
-    this.run = launch([program, "serve", "--config", this.config], { env: this.options.env });
+    const { wrapper = [], flags = [], env } = this.options;
+    this.run = launch([...wrapper, program, "serve", "--config", this.config, ...flags], { env });
     [, this.url, this.port] = await this.logged(/(?:listening on (\S+:(\d+))|relaying) with/);
     return this;
   }

@@ -5,7 +5,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { makeFolder } from "../e2e/support/basics.mjs";
+import { makeFolder } from "./basics.mjs";
 
 export function makeClock(scope) {
   const folder = makeFolder(scope);
@@ -38,6 +38,7 @@ export function makeClock(scope) {
       for (const name of [`faketime_shm_${pid}`, `sem.faketime_sem_${pid}`])
         scope.defer(() => fs.rmSync(path.join("/dev/shm", name), { force: true }));
     },
+    set,
     async stepFor(hours, durationMs) {
       set(hours);
       await sleep(durationMs);
