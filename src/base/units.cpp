@@ -87,8 +87,9 @@ std::string format_duration(Duration duration) {
 }
 
 std::string format_size(std::int64_t bytes) {
-  if (bytes >= std::int64_t{10} << 30) return concat(bytes >> 30, "GB");
-  return bytes >= std::int64_t{10} << 20 ? concat(bytes >> 20, "MB") : concat(bytes >> 10, "KB");
+  const auto suits = [&](std::int64_t unit) { return bytes >= 10 * unit || (bytes > 0 && bytes % unit == 0); };
+  if (suits(1 << 30)) return concat(bytes >> 30, "GB");
+  return suits(1 << 20) ? concat(bytes >> 20, "MB") : concat(bytes >> 10, "KB");
 }
 
 std::optional<Time> parse_time(std::string_view text) {

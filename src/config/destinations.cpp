@@ -35,7 +35,12 @@ void read_generic_scheme(const Value& section, WebhookScheme& scheme) {
   if (const auto v = section["algorithm"]) scheme.hash = static_cast<Hash>(v.choice({"sha1", "sha256", "sha512"}));
   if (const auto v = section["id_header"]) scheme.id_header = v.header_name();
   if (const auto v = section["id_field"]) scheme.id_field = v.nonempty_text();
-  for (const auto& item : section["event_headers"].list()) scheme.event_headers.push_back(item.header_name());
+  for (const auto& item : section["event_headers"].list()) {
+    if (item.text().find('*') != std::string::npos) item.fail("has to be a header's whole name, with no *");
+    scheme.event_headers.push_back(lowered(item.header_name()));
+  }
+  // What is stored of an event depends on their order.
+  std::ranges::sort(scheme.event_headers);
 }
 
 WebhookScheme read_scheme(const Value& section) {
@@ -44,6 +49,8 @@ WebhookScheme read_scheme(const Value& section) {
   auto scheme = WebhookScheme::of(static_cast<WebhookScheme::Provider>(provider));
   read_generic_scheme(section, scheme);
   if (section["dedupe"] && section["dedupe"].choice({"id", "body"}) == 1) {
+    // GitHub's bodies differ by their event, so its unsigned header could only let a captured body in again.
+    if (scheme.provider == WebhookScheme::Provider::github) scheme.event_headers.clear();
     scheme.id_header.clear();
     scheme.id_field.clear();
   } else if (scheme.id_header.empty() == scheme.id_field.empty()) {

@@ -30,13 +30,22 @@ void add_patterns(const Value& list, rules::NamePatterns& patterns) {
     const std::string pattern(trim(item.text()));
     const auto separates = [](unsigned char c) { return c <= ' ' || c == ',' || c == ';' || c == '='; };
     if (pattern.empty() || pattern.ends_with(':') || std::ranges::any_of(pattern, separates))
-      item.fail(
-          concat("\"", printable(pattern), R"(" is not one name; write a list, such as ["X-Edge-Id", "X-Debug-*"])"));
+      item.fail(concat("\"", printable(pattern), R"(" is not one name; write a list, such as ["one", "more-*"])"));
     patterns.add(pattern);
   }
 }
 
-void read_idempotency(const Value& section, const Settings& settings, IdempotencySettings& out) {
+void warn_of_ignored_credentials(const Value& section, const IdempotencySettings& read, Settings& settings) {
+  const auto warn = [&](const Value& list, std::string_view name) {
+    settings.warnings.push_back(list.located(concat("leaves out ", name, ", so different callers can share replies")));
+  };
+  for (const auto* name : {"Authorization", "Cookie", "X-Api-Key"}) {
+    if (section["ignore_headers"] && read.ignore_headers.matches(name)) warn(section["ignore_headers"], name);
+  }
+  if (section["ignore_cookies"] && read.ignore_cookies.matches("session")) warn(section["ignore_cookies"], "session");
+}
+
+void read_idempotency(const Value& section, Settings& settings, IdempotencySettings& out) {
   section.allow_only({"required", "wait", "lease", "retention", "remember_refusals", "release_on", "mode", "use_case",
                       "credential_headers", "ignore_headers", "ignore_cookies", "max_request_size", "max_reply_size"});
   if (const auto v = section["mode"]) {
@@ -67,6 +76,7 @@ void read_idempotency(const Value& section, const Settings& settings, Idempotenc
   }
   add_patterns(section["ignore_headers"], out.ignore_headers);
   add_patterns(section["ignore_cookies"], out.ignore_cookies);
+  warn_of_ignored_credentials(section, out, settings);
   const auto most = std::min(max_body_setting, static_cast<std::int64_t>(settings.max_buffered));
   if (const auto v = section["max_request_size"]) out.max_request_size = v.size(0, most);
   if (const auto v = section["max_reply_size"]) out.max_reply_size = v.size(0, most);

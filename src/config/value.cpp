@@ -128,7 +128,7 @@ Duration Value::duration(Duration least) const {
 
 std::size_t Value::size(std::int64_t least, std::int64_t most) const {
   const auto bytes = node_->is_string() ? checked(parse_size(text())) : integer(least, most);
-  if (bytes < least || bytes > most) fail(concat("must be from ", least >> 10, "KB to ", most >> 20, "MB"));
+  if (bytes < least || bytes > most) fail(concat("must be from ", format_size(least), " to ", format_size(most)));
   return static_cast<std::size_t>(bytes);
 }
 

@@ -49,6 +49,11 @@ void BufferShare::release() {
   end_overdraft();
 }
 
+bool BufferShare::is_in_the_way() const {
+  const auto& memory = capacity_.memory;
+  return overdraws_ || (std::cmp_greater(hold_.amount(), small_reply_bytes) && memory.total() > memory.limit() / 2);
+}
+
 void BufferShare::end_overdraft() {
   if (std::exchange(overdraws_, false)) capacity_.memory_overdrawn = false;
 }

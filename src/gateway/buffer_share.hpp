@@ -25,6 +25,8 @@ class BufferShare {
   /// come in part never all wait for each other.
   [[nodiscard]] bool grow_or_overdraw(std::size_t size);
   void release();
+  /// Whether it holds more than a little while memory is short.
+  bool is_in_the_way() const;
 
  private:
   void end_overdraft();

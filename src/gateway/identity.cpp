@@ -75,6 +75,7 @@ void from_unverified_credential(Request& request) {
   };
   const auto key = only_value(request, sources.api_key);
   use("api_key", bearer_token(key).value_or(key));
+  request.identity.may_be_shared = !request.identity.principal.empty();
   if (!sources.cookie.empty()) use("cookie", cookie_values(request.head, sources.cookie));
   if (request.identity.principal.empty() || iequals(sources.api_key, "Authorization")) return;
   for (const auto& [name, value] : request.head.fields) {

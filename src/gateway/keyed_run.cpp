@@ -110,10 +110,11 @@ bool KeyedRun::make_room_for_input() {
   const auto arrived = body.size() + call_.stream().input().size();
   const auto needed = std::min(arrived, length.value_or(arrived));
   if (needed <= body.capacity()) return true;
-  const auto capacity = length ? *length
-                               : std::max(needed, std::min(body.size() * 2, route_.idempotency.max_reply_size +
-                                                                                (2 * http::Stream::high_water)));
-  if (!share_.grow_or_overdraw(capacity)) return false;
+  // Room is made only as the reply arrives, since an upstream can stall after any promise.
+  const auto longest = length.value_or(route_.idempotency.max_reply_size + (2 * http::Stream::high_water));
+  const auto capacity = std::max(needed, std::min(needed * (length ? 4 : 2), longest));
+  const bool is_late = reply_may_come_;
+  if (!(is_late ? share_.grow_to(capacity, capacity) : share_.grow_or_overdraw(capacity))) return false;
   reserve_exactly(body, capacity);
   return true;
 }
@@ -201,11 +202,18 @@ http::Task<Refusal> KeyedRun::pass_on(Request& request, std::string received) {
   co_return conclude(request, call_, stop);
 }
 
+// Nobody waits for a late reply, so it must not take what those who do wait need.
+bool KeyedRun::has_room_to_listen_on() const {
+  const auto& capacity = services_.clients.capacity();
+  const auto places =
+      static_cast<std::size_t>(std::max<std::int64_t>(1, capacity.requests.limit() / 4 / capacity.loops));
+  return services_.awaited_late_replies < std::min(places, max_awaited_late_replies) && !share_.is_in_the_way();
+}
+
 http::Task<Refusal> KeyedRun::give_up(Request& request, Reception reception) {
   auto failure = upstream_failed(request, call_);
   const bool repeatable = route_.idempotency.policy.repeatable;
-  reply_may_come_ =
-      reception == Reception::incomplete && !repeatable && services_.awaited_late_replies < max_awaited_late_replies;
+  reply_may_come_ = reception == Reception::incomplete && !repeatable && has_room_to_listen_on();
   if (reply_may_come_) ++services_.awaited_late_replies;
 
   // What has come so far is put aside, for the rest of a late reply to continue.

@@ -42,6 +42,7 @@ class KeyedRun {
   void take_head(Request* listener);
   http::Task<bool> settle();
   http::Task<Refusal> pass_on(Request& request, std::string received);
+  bool has_room_to_listen_on() const;
   http::Task<Refusal> give_up(Request& request, Reception reception);
   void begin_reply(Request& request);
 

@@ -46,6 +46,8 @@ struct Identity {
   std::string tenant;
   /// Only a verified principal is a limit's `caller`.
   bool verified = false;
+  /// The principal stands for an API key that nobody has verified, which an application's users may all share.
+  bool may_be_shared = false;
   /// With a principal that is not verified, the credentials besides it. They may be what tells two people apart.
   std::string other_credentials;
   /// The tenant under which 0.1 kept this caller's keys, if that was another.

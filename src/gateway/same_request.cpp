@@ -23,22 +23,34 @@ std::unique_lock<std::mutex> turn_for(std::string_view body) {
   return body.size() > max_bytes_at_once ? std::unique_lock(turns) : std::unique_lock<std::mutex>();
 }
 
+bool cookie_counts(const Request& request, std::string_view name) {
+  const auto& settings = request.route_settings().idempotency;
+  const auto& identity = request.identity;
+  // Where the settings name the cookie that tells people apart, it is among the other credentials.
+  const bool may_tell_apart =
+      identity.principal.empty() || (identity.may_be_shared && request.settings().identity.cookie.empty());
+  return may_tell_apart && !rules::cookie_changes_between_retries(name) && !settings.ignore_cookies.matches(name) &&
+         !settings.ignore_headers.matches("Cookie");
+}
+
+/// Whether the request's principal already says whose it is, so that this credential may be refreshed.
+bool may_be_refreshed(const Request& request, std::string_view name) {
+  if (request.identity.principal.empty()) return false;
+  if (rules::is_request_signature(name) || iequals(name, request.settings().identity.api_key)) return true;
+  // Authorization is then among the other credentials.
+  if (request.identity.may_be_shared) return iequals(name, "Authorization") || rules::guards_against_forgery(name);
+  return request.route_settings().idempotency.is_credential(name);
+}
+
 /// `name` is a header's, or a cookie's behind its mark.
 bool counts(const Request& request, std::string_view name) {
   const auto& settings = request.route_settings().idempotency;
-  const bool has_principal = !request.identity.principal.empty();
   if (name == rules::unnamed_headers || name == other_credentials_name) return true;
-  if (name.starts_with(cookie_mark)) {
-    name.remove_prefix(cookie_mark.size());
-    return !has_principal && !rules::cookie_changes_between_retries(name) && !settings.ignore_cookies.matches(name) &&
-           !settings.ignore_headers.matches("Cookie");
-  }
+  if (name.starts_with(cookie_mark)) return cookie_counts(request, name.substr(cookie_mark.size()));
   if (settings.ignore_headers.matches(name)) return false;
   // The operator's word that a header tells callers apart goes before the built-in list.
-  if (settings.names_credential(name)) return !has_principal;
-  if (rules::changes_between_retries(name)) return false;
-  return !has_principal || !(settings.is_credential(name) || rules::is_request_signature(name) ||
-                             iequals(name, request.settings().identity.api_key));
+  if (rules::changes_between_retries(name) && !settings.names_credential(name)) return false;
+  return !may_be_refreshed(request, name);
 }
 
 /// A site can name a tenant, but the page on it changes as its user moves about.
@@ -82,7 +94,9 @@ class CountedHeaders {
       const auto cookie = trim(cut(cookies, ';'));
       const auto equals = cookie.find('=');
       // Without a name it is all value, which must not be stored.
-      const auto name = equals == std::string_view::npos ? "" : trim(cookie.substr(0, equals));
+      auto name = equals == std::string_view::npos ? "" : trim(cookie.substr(0, equals));
+      // Some servers also begin a cookie after a comma or a space, so a known name could hide another.
+      if (cookie.find('=', cookie.find_first_of(", \t", equals)) != std::string_view::npos) name = "";
       if (!cookie.empty()) add(concat(cookie_mark, name), cookie);
     }
   }
@@ -142,10 +156,13 @@ void log_mismatch(const Request& request, const rules::Differences& differences)
   static log::Throttle throttle(20);
   if (!throttle.due()) return;
   const bool only_headers = !differences.target && !differences.content && !differences.headers.empty();
+  const bool has_credential = std::ranges::any_of(differences.headers, [&](const std::string& name) {
+    return name == other_credentials_name || request.route_settings().idempotency.is_credential(name);
+  });
   log::info(concat(
       "a key was used again on ", request.head.method, " ", request.head.path().substr(0, 200),
       ", and refused. It differs in ", request.differs, ".",
-      only_headers
+      only_headers && !has_credential
           ? " If that changes between a caller's retries and never tells callers apart, add it to ignore_headers "
             "or ignore_cookies."
           : "",

@@ -24,7 +24,7 @@ constexpr Duration transfer_stall = 300ms;
 constexpr int resting_allowance = 3;
 /// Fewer stalled connections are no crowd, whatever the limit is.
 constexpr std::size_t least_crowd = 8;
-constexpr Duration memory_watch_interval = 50ms;
+constexpr Duration watch_interval = 50ms;
 
 constexpr metrics::Family evictions{"semel_evictions_total", metrics::Kind::counter,
                                     "Connections that were closed while they waited for their client."};
@@ -32,7 +32,7 @@ constexpr metrics::Family evictions{"semel_evictions_total", metrics::Kind::coun
 bool is_in_request(const Client& client) { return client.exchange != nullptr && client.exchange->reader().has_head(); }
 
 bool waits_for_client(const Client& client) {
-  if (!is_in_request(client) || client.exchange->replied() || client.stream.unsent() > 0) return true;
+  if (!is_in_request(client) || client.exchange->replied() || client.stream.is_blocked()) return true;
   return !client.exchange->reader().done() && client.stream.input().empty() && !client.stream.ended();
 }
 
@@ -72,7 +72,7 @@ Clients::Entry::Entry(Clients& clients, Client& client) : clients_(clients) {
   }
   auto& list = admitted_ ? clients.admitted_ : refused;
   place_ = list.insert(list.end(), &client);
-  if (!clients.watching_memory_) clients.watch_memory();
+  if (!clients.watching_) clients.watch();
 }
 
 Clients::Entry::~Entry() {
@@ -157,15 +157,17 @@ void Clients::evict(Client& client, std::string_view lacking) {
         concat("short of ", lacking, ", so a stalled or idle connection from ", client.address_text, " was closed"));
 }
 
-Detached Clients::watch_memory() {
-  watching_memory_ = true;
+Detached Clients::watch() {
+  watching_ = true;
   Signal signal(loop_);
   const auto& memory = capacity_.memory;
   const auto held_by = [](const Client& client) {
     return static_cast<std::int64_t>(client.body_bytes + client.stream.buffer_bytes());
   };
   while (!admitted_.empty() && loop_.phase() != Loop::Phase::aborting) {
-    co_await signal.wait(now() + memory_watch_interval);
+    co_await signal.wait(now() + watch_interval);
+    // After a reload has lowered the limit, the listener accepts nobody who could set this off.
+    if (capacity_.excess_connections() >= capacity_.spare) make_room_for_socket();
     if (memory.total() <= memory.limit() / 2) continue;
     const bool nearly_gone = memory.total() > memory.limit() / 8 * 7;
     auto stalled = find_stalled(held_by);
@@ -179,7 +181,7 @@ Detached Clients::watch_memory() {
       evict(*each->client, "memory");
     }
   }
-  watching_memory_ = false;
+  watching_ = false;
 }
 
 }  // namespace semel::http

@@ -84,7 +84,7 @@ class Clients {
   /// Closes a few of the connections that `counts` accepts. False if none has been stalled for long enough.
   bool make_room(const std::function<bool(const Client&)>& counts, Instant& next_search, std::string_view lacking);
   void evict(Client& client, std::string_view lacking);
-  Detached watch_memory();
+  Detached watch();
 
   Loop& loop_;
   Capacity& capacity_;
@@ -93,7 +93,7 @@ class Clients {
   std::list<Client*> refused_;
   Instant next_connection_search_;
   Instant next_request_search_;
-  bool watching_memory_ = false;
+  bool watching_ = false;
   log::Throttle throttle_;
 };
 

@@ -72,6 +72,8 @@ class Stream {
   /// Adds to the output with no copy, after sending what was there. That is worth it from this size.
   static constexpr std::size_t min_taken_over_bytes = high_water * 2;
   void take_output(std::string bytes);
+  /// Whether the kernel has yet to take output that it was offered.
+  bool is_blocked() const { return state_->sending.size() > state_->sent; }
   std::size_t unsent() const { return state_->output.size() + state_->sending.size() - state_->sent; }
 
   /// Asks the kernel whether the peer has closed, which the loop may not have heard yet.

@@ -153,7 +153,7 @@ void KeyLedger::apply() {
   const auto claims =
       take_batch(taken_.claims, max_batch_claims, [](const Claim& each) { return each.max_body_bytes; });
   for (auto* settlement : settlements) upkeep_.admit(*settlement, started);
-  for (auto* claim : claims) upkeep_.admit(*claim, started);
+  upkeep_.admit(claims, started);
   store_->apply(settlements, claims);
   for (auto* settlement : settlements) {
     if (goes_again(*settlement)) {

@@ -188,7 +188,7 @@ class KeyStore {
   /// One call of `reap` stops at about this many bytes of each kind of record.
   static constexpr std::int64_t max_reaped_bytes = std::int64_t{8} << 20;
 
-  /// After the clock was set back, every lease ends within this time, unless its holder renews it.
+  /// After the clock was set back, leases are shortened by as much, but to no less than this.
   static constexpr Duration lease_after_clock_step = std::chrono::seconds{15};
 
   virtual ~KeyStore() = default;

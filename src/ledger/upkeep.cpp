@@ -45,7 +45,8 @@ class Upkeep::Leases {
     held_[claim.attempt.id] = {{claim.attempt, claim.lease}, due};
     next_renewal_ = std::min(next_renewal_, due);
   }
-  void drop(const Attempt& attempt) { held_.erase(attempt.id); }
+  /// False if it was not held.
+  bool drop(const Attempt& attempt) { return held_.erase(attempt.id) > 0; }
   bool holds(const rules::KeyDigest& digest) const {
     return std::ranges::any_of(held_, [&](const auto& entry) { return entry.second.renewal.attempt.digest == digest; });
   }
@@ -87,8 +88,15 @@ Upkeep::Upkeep(KeyStore& store, const Clock& clock, LedgerStatus& status)
 
 Upkeep::~Upkeep() = default;
 
-void Upkeep::admit(Claim& claim, Time now) const {
-  claim.space = space_.judge(claim.writer, static_cast<std::int64_t>(stored_size(claim)), now);
+// Each is judged as if those before it had taken their keys.
+void Upkeep::admit(std::span<Claim* const> claims, Time now) {
+  for (auto* claim : claims) {
+    claim->space = space_.judge(claim->writer, static_cast<std::int64_t>(stored_size(*claim)), now);
+    if (claim->may_take()) space_.add_running(claim->writer, 1);
+  }
+  for (const auto* claim : claims) {
+    if (claim->may_take()) space_.add_running(claim->writer, -1);
+  }
 }
 
 void Upkeep::admit(Settlement& settlement, Time now) const {
@@ -111,6 +119,7 @@ void Upkeep::note(Claim& claim, Time started) {
       claim.found->state = rules::KeyState::running;
   } else if (claim.may_take()) {
     leases_->hold(claim, started);
+    space_.add_running(claim.writer, 1);
     count(claim, stored_size(claim), started);
     ++claimed_since_reap_;
   } else if (!claim.only_looks) {
@@ -121,7 +130,7 @@ void Upkeep::note(Claim& claim, Time started) {
 void Upkeep::note(const Settlement& settlement, Time started) {
   if (settlement.failure) return report(*settlement.failure);
   if (!settlement.ends_attempt()) return;
-  leases_->drop(settlement.attempt);
+  if (leases_->drop(settlement.attempt)) space_.add_running(settlement.writer, -1);
   count(settlement,
         settlement.receipt ? settlement.receipt->size()
                            : settlement.reply.headers.size() + settlement.stored_body().size(),

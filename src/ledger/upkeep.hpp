@@ -34,7 +34,7 @@ class Upkeep {
   Upkeep& operator=(const Upkeep&) = delete;
 
   // Before a commit, these decide whether there is space. An event that is not admitted has its failure.
-  void admit(Claim& claim, Time now) const;
+  void admit(std::span<Claim* const> claims, Time now);
   void admit(Settlement& settlement, Time now) const;
   bool admit(Event& event);
 

@@ -50,7 +50,9 @@ void Service::adopt(const Targets& targets) {
 // Each destination with work gets an equal part, and one part is kept for the next that has some.
 void Service::share_out() {
   std::int64_t busy = 0;
-  auto free = bounds_;
+  // A payload is taken whole even if it is larger than its destination's part. That must not cost the others theirs.
+  constexpr int overshoot = 3;
+  Bounds free{bounds_.attempts, bounds_.bytes * overshoot};
   for (const auto& [name, courier] : couriers_) {
     busy += courier.idle() ? 0 : 1;
     free.attempts -= courier.sending();

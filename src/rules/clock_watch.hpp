@@ -15,15 +15,22 @@ class ClockWatch {
   /// A step that has lasted this long was a correction, and is believed.
   static constexpr Duration doubt_lasts = std::chrono::hours{24};
 
+  /// Gives an opinion from another clock before the first reading, since the ledger's may be wrong already.
+  void expect(Time other, Time steady) {
+    believed_offset_ = last_offset_ = other - steady;
+    stepped_at_ = steady;
+    has_belief_ = true;
+  }
+
   /// Takes a reading of both clocks.
   void observe(Time ledger, Time steady) {
+    if (!has_belief_) expect(ledger, steady);
     const Duration offset = ledger - steady;
-    if (!has_reading_) believed_offset_ = last_offset_ = offset;
-    has_reading_ = true;
-    if (std::chrono::abs(offset - last_offset_) > tolerance) {
+    if (has_reading_ && std::chrono::abs(offset - last_offset_) > tolerance) {
       stepped_at_ = steady;
-      went_back_ = went_back_ || offset < last_offset_;
+      set_back_by_ += std::max(Duration::zero(), last_offset_ - offset);
     }
+    has_reading_ = true;
     last_offset_ = offset;
     if (std::chrono::abs(step()) <= tolerance || steady - stepped_at_ >= doubt_lasts) believed_offset_ = offset;
   }
@@ -33,12 +40,12 @@ class ClockWatch {
 
   Time believed(Time steady) const { return steady + believed_offset_; }
   /// What the ledger's clock would show if it had not been stepped is between these two.
-  Time earliest(Time steady) const { return has_reading_ ? steady + believed_offset_ - tolerance : Time{}; }
-  Time latest(Time steady) const { return has_reading_ ? steady + believed_offset_ + tolerance : far_future; }
+  Time earliest(Time steady) const { return has_belief_ ? steady + believed_offset_ - tolerance : Time{}; }
+  Time latest(Time steady) const { return has_belief_ ? steady + believed_offset_ + tolerance : far_future; }
 
-  /// Whether the clock has been set back since `mended` was last called.
-  bool went_back() const { return went_back_; }
-  void mended() { went_back_ = false; }
+  /// How far the clock has been set back since `mended` was last called.
+  Duration set_back_by() const { return set_back_by_; }
+  void mended() { set_back_by_ = {}; }
 
  private:
   /// Every store can hold it.
@@ -47,8 +54,9 @@ class ClockWatch {
   Duration believed_offset_{};
   Duration last_offset_{};
   Time stepped_at_;
+  Duration set_back_by_{};
+  bool has_belief_ = false;
   bool has_reading_ = false;
-  bool went_back_ = false;
 };
 
 }  // namespace semel::rules

@@ -63,6 +63,11 @@ bool looks_like_credential(std::string_view header) {
   return secrets.matches(header) && !others.matches(header);
 }
 
+bool guards_against_forgery(std::string_view header) {
+  static const NamePatterns names("*csrf* *xsrf*");
+  return names.matches(header);
+}
+
 bool is_request_signature(std::string_view header) {
   static const NamePatterns names("*signature* dpop");
   return names.matches(header);

@@ -17,4 +17,7 @@ bool looks_like_credential(std::string_view header);
 /// It proves who sent this one request, and is made anew for a retry.
 bool is_request_signature(std::string_view header);
 
+/// A token against cross-site requests, which changes from page to page and names nobody.
+bool guards_against_forgery(std::string_view header);
+
 }  // namespace semel::rules

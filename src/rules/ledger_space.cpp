@@ -25,13 +25,20 @@ void LedgerSpace::measured(std::int64_t used, std::int64_t size) {
 }
 
 double LedgerSpace::held_by(const std::vector<Holding>& holdings, std::uint64_t hash, Time now) const {
-  return std::min(holdings[hash % places].left_at(now), static_cast<double>(used_));
+  const auto& holding = holdings[hash % places];
+  const auto stored = std::min(holding.left_at(now), static_cast<double>(used_));
+  return stored + static_cast<double>(holding.running * small_reply_bytes);
 }
 
 LedgerSpace::Verdict LedgerSpace::judge(const Writer& writer, std::int64_t bytes, Time now) const {
   if (is_full() || bytes > free()) return Verdict::full;
-  if (used_ + bytes <= size_ / 2) return Verdict::fits;
-  const auto rest = static_cast<double>(free() - bytes);
+  const auto promised = bytes + (running_ * small_reply_bytes);
+  if (used_ + promised <= size_ / 2) return Verdict::fits;
+  // The others' requests are left out here, or one caller's burst would get everybody refused.
+  const auto own_running = callers_[writer.caller % places].running * small_reply_bytes;
+  auto rest = static_cast<double>(free() - bytes - own_running);
+  // Each instance, and each restart, gives a writer a new share. So in the last ninth the shares shrink much faster.
+  rest *= std::clamp(rest * (caller_multiple + 1) / static_cast<double>(size_), 0.0, 1.0);
   const bool within_share = held_by(flows_, writer.flow, now) <= flow_multiple * rest &&
                             held_by(callers_, writer.caller, now) <= caller_multiple * rest;
   return within_share ? Verdict::fits : Verdict::over_share;
@@ -44,6 +51,12 @@ bool LedgerSpace::takes_reply(const Writer& writer, std::int64_t bytes, Time now
   return held * caller_multiple <= static_cast<double>(free());
 }
 
+void LedgerSpace::add_running(const Writer& writer, int requests) {
+  running_ += requests;
+  callers_[writer.caller % places].running += requests;
+  flows_[writer.flow % places].running += requests;
+}
+
 void LedgerSpace::add(const Writer& writer, std::int64_t bytes, Duration retention, Time now) {
   used_ += bytes;
   for (auto* holding : {&callers_[writer.caller % places], &flows_[writer.flow % places]}) {
@@ -52,7 +65,7 @@ void LedgerSpace::add(const Writer& writer, std::int64_t bytes, Duration retenti
     const double share = static_cast<double>(bytes) / (before + static_cast<double>(bytes) + 1);
     const auto pace =
         holding->retention + std::chrono::duration_cast<Duration>((retention - holding->retention) * share);
-    *holding = {before + static_cast<double>(bytes), now, pace};
+    *holding = {before + static_cast<double>(bytes), now, pace, holding->running};
   }
 }
 

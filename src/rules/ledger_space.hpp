@@ -32,6 +32,8 @@ class LedgerSpace {
   Verdict judge(const Writer& writer, std::int64_t bytes, Time now) const;
   /// Whether to keep a reply, whose size could not be known when its key was claimed.
   bool takes_reply(const Writer& writer, std::int64_t bytes, Time now) const;
+  /// A request that is under way counts towards its writer's share as a small reply, since that would be kept.
+  void add_running(const Writer& writer, int requests);
   void add(const Writer& writer, std::int64_t bytes, Duration retention, Time now);
 
  private:
@@ -40,6 +42,7 @@ class LedgerSpace {
     double bytes = 0;
     Time at;
     Duration retention{1};
+    std::int64_t running = 0;
 
     double left_at(Time now) const;
   };
@@ -52,6 +55,7 @@ class LedgerSpace {
   double held_by(const std::vector<Holding>& holdings, std::uint64_t hash, Time now) const;
 
   std::int64_t used_ = 0;
+  std::int64_t running_ = 0;
   std::int64_t size_ = INT64_MAX;
   std::vector<Holding> callers_{places};
   std::vector<Holding> flows_{places};

@@ -6,12 +6,12 @@ import fs from "node:fs";
 import Stripe from "stripe";
 
 import { adminSection, startAdmin, token } from "./support/admin.mjs";
-import { created } from "./support/api.mjs";
+import { created, startApi } from "./support/api.mjs";
 import { gate, makeFolder, sanitized, tally, test, times, until } from "./support/basics.mjs";
 import { assertProblem, connect } from "./support/client.mjs";
 import { hookRoute, sendHook } from "./support/hooks.mjs";
-import { sharedPostgres } from "./support/postgres.mjs";
-import { startPair } from "./support/semel.mjs";
+import { connectTo, sharedPostgres } from "./support/postgres.mjs";
+import { startGateway, startPair } from "./support/semel.mjs";
 
 const postgres = await sharedPostgres();
 const ledgers = { SQLite: (t) => `sqlite:${makeFolder(t)}/semel.db`, PostgreSQL: () => postgres.makeLedger() };
@@ -79,10 +79,9 @@ test("stalled uploads give way to webhooks and to other callers' bodies", async 
 });
 
 test("small bodies count against max_buffered too", async (t) => {
-  const { gateway } = await startPair(t, 'max_buffered = "10MB"', () => {});
-  const wires = await connectMany(t, gateway, 250, (index) => upload(index, 60_000) + "x".repeat(60_000));
-  await until(() => wires.filter(({ received }) => received.includes("OVERLOADED")).length >= 75);
-  await gateway.kill();
+  const { gateway, admin } = await startAdmin(t);
+  await connectMany(t, gateway, 100, (index) => upload(index, 60_001) + "x".repeat(60_000));
+  await until(async () => Number(/^semel_buffered_bytes (.*)/m.exec(await admin.metrics())[1]) >= 6_000_000);
 });
 
 test("replies that together exceed max_buffered wait for each other, and all are kept", async (t) => {
@@ -141,4 +140,72 @@ test("one caller's slow requests leave places for another's", async (t) => {
   assert.equal((await gateway.send("/", other)).status, 201);
   go.open();
   assert.deepEqual(tally((await Promise.all(slow)).map(({ status }) => status)), { 201: 40 });
+});
+
+test("requests that timed out leave their places to those who wait", async (t) => {
+  const settings = 'max_connections = 20\nupstream_timeout = "100ms"';
+  const { gateway } = await startPair(
+    t,
+    settings,
+    (request, response) => request.url === "/" && created(request, response),
+  );
+  for (let round = 0; round < 8; round++) {
+    const codes = await times(5, async (index) => (await gateway.keyed(`${round}-${index}`)).code);
+    assert.deepEqual(tally(codes), { IDEMPOTENT_OUTCOME_UNKNOWN: 5 });
+  }
+  assert.equal((await gateway.send("/")).status, 201);
+  await gateway.kill();
+});
+
+test("replies that stall hold no memory against those that come", async (t) => {
+  const settings = 'max_buffered = "10MB"\nupstream_timeout = "500ms"';
+  const { gateway } = await startPair(t, settings, (request, response) => {
+    const sent = /^\/stalls\/(\d+)/.exec(request.url)?.[1];
+    if (sent) response.writeHead(200, { "content-length": 9 * megabyte }).write("x".repeat(sent));
+    else reports(request, response);
+  });
+  await times(8, (number) => gateway.keyed(`k${number}`, { target: `/stalls/${number < 6 ? 100 : 8 * megabyte}` }));
+  const report = () => gateway.keyed("report", { target: `/report/${2 * megabyte}` });
+  assert.deepEqual([(await report()).status, (await report()).replayed], [200, true]);
+  await gateway.kill();
+});
+
+test("a payload larger than its destination's part holds up no other destination", async (t) => {
+  const [ledger, api] = [
+    await postgres.makeLedger(),
+    await startApi(t, ({ url }, reply) => url === "/fast" && reply.end()),
+  ];
+  const settings = `max_buffered = "10MB"
+    destination = { hung = { url = "${api.url}/hung", timeout = "5min" }, fast.url = "${api.url}/fast" }`;
+  const relay = await startGateway(t, settings, { ledger });
+  const sql = await connectTo(t, ledger);
+  for (const [number, [destination, size]] of Object.entries({ hung: 4 * megabyte, fast: 2 }).entries()) {
+    await sql.one("SELECT semel.outbox_put($1, repeat('x', $2))", destination, size);
+    await until(() => api.calls.length === number + 1);
+  }
+  await relay.kill();
+});
+
+test("after a reload has lowered max_connections, idle connections give way", async (t) => {
+  const { gateway } = await startPair(t, "", undefined, { wrapper: ["prlimit", "--nofile=1024:1024"] });
+  const idle = await connectMany(t, gateway, 150, () => "GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+  for (const wire of idle) await wire.sees(/ 201 /);
+  await gateway.reload("max_connections = 80");
+  await until(() => idle.filter(({ socket }) => socket.destroyed).length >= 38);
+  assert.equal((await gateway.send("/")).status, 201);
+});
+
+test("PostgreSQL's space counts as free again as small records go", async (t) => {
+  const sql = await connectTo(t, await postgres.makeLedger());
+  const usedAfter = async (change) => {
+    await sql.query(change);
+    await sql.query("SELECT pg_stat_force_next_flush()");
+    await sql.query("ANALYZE semel.inbox");
+    return Number(await sql.one("SELECT semel.used_bytes()"));
+  };
+  const full = await usedAfter(
+    "SELECT count(semel.inbox_accept('s', lpad(n::text, 100))) FROM generate_series(1, 20000) n",
+  );
+  const rest = await usedAfter("DELETE FROM semel.inbox WHERE event_id::integer % 4 > 0");
+  assert.ok(full > 4 * megabyte && rest < full / 2, `${full} bytes, and then ${rest}`);
 });

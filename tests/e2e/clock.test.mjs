@@ -39,6 +39,25 @@ for (const [kind, makeOptions] of Object.entries(ledgers)) {
     for (const name of ["before", "behind"]) assert.deepEqual(await replayed(name), [true, true], name);
     await admin.shows("semel_ledger_clock_step_seconds 0");
   });
+
+  test(`${kind}: a step back neither stretches a message's pause nor cancels it`, async (t) => {
+    const clock = makeClock(t);
+    const settings = hookRoute.replace("secrets =", 'retry = ["40h"], secrets =');
+    const { gateway } = await startPair(
+      t,
+      settings,
+      (_, reply) => reply.writeHead(500).end(),
+      await makeOptions(t, clock),
+    );
+    await sendHook(gateway, "e1");
+    const show = () => gateway.json("outbox", "show", "e1");
+    await until(async () => (await show()).attempts === 1);
+    const dueAt = async () => Date.parse((await show()).next_attempt_at);
+    const before = await dueAt();
+    await step(gateway, clock, -2);
+    const hoursEarlier = await until(async () => Math.round((before - (await dueAt())) / 3_600_000));
+    assert.equal(hoursEarlier, 2);
+  });
 }
 
 test("a gateway that starts while PostgreSQL's clock is wrong guards keys, its own and the application's", async (t) => {

@@ -33,6 +33,8 @@ test("ignored names take patterns, and a route adds its own", async (t) => {
   assert.ok(!(await replays(gateway, "x-debug")));
   assert.ok(!(await replays(gateway, "cookie", ["exp_7=x; a=1", "exp_7=x; a=2"])));
   assert.match(await gateway.reload('idempotency.ignore_headers = ["A, B"]'), /is not one name/);
+  await gateway.reload('idempotency.ignore_headers = ["X-*"]');
+  await gateway.logged(/leaves out X-Api-Key.*share replies/);
 });
 
 test("the log names what differs, and ignoring that replays the stored key", async (t) => {
@@ -58,6 +60,21 @@ test("with a principal, credentials may change and other headers may not", async
     assert.ok(await replays(gateway, name, undefined, ann), name);
   for (const name of ["x-acting-for", "x-auth-request-user", "x-project-key", "stripe-account"])
     assert.ok(!(await replays(gateway, name, undefined, ann)), name);
+});
+
+test("people behind one API key that nobody has verified share no reply", async (t) => {
+  const { gateway } = await startPair(t, 'identity.api_key = "X-Api-Key"');
+  const app = { headers: { "x-api-key": "app" } };
+  for (const name of ["authorization", "x-session-token", "x-auth-token"])
+    assert.ok(!(await replays(gateway, name, undefined, app)), name);
+  assert.ok(!(await replays(gateway, "cookie", ["sid=1", "sid=2"], app)));
+  for (const name of ["x-csrf-token", "x-signature"]) assert.ok(await replays(gateway, name, undefined, app), name);
+});
+
+test("a known cookie hides no other behind a comma or a space", async (t) => {
+  const { gateway } = await startPair(t);
+  for (const gap of [", ", ",", " "])
+    assert.ok(!(await replays(gateway, "cookie", [`_ga=1${gap}sid=a`, `_ga=1${gap}sid=b`])), gap);
 });
 
 test("a site or a forwarded host counts, and the way to it does not", async (t) => {

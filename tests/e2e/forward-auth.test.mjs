@@ -19,6 +19,7 @@ test("POST /v1/limits charges one limit for each key", async (t) => {
   assert.ok((await charge("a")).retry_after > 3000);
   assert.deepEqual([(await charge("b", 2)).remaining, (await charge("big", 2)).remaining], [1, 7]);
   assert.equal((await charge("c", 4)).retry_after, null);
+  assert.doesNotMatch((await admin.call("POST", "/v1/limits", { limit: "jobs", key: "d" })).text, /\dE/i);
   for (const body of [
     {},
     { limit: "none" },

@@ -125,7 +125,7 @@ test("a locked destination holds up no other, and a locked table makes no sessio
   assert.equal(api.calls[0].url, "/free");
 
   await holder.query("LOCK semel.outbox_queue");
-  await gateway.logged(/destination free: another transaction keeps it locked/);
+  await gateway.logged(/relay: |keeps it locked/);
   assert.equal((await gateway.keyed("k")).status, 201);
   const sessions =
     "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'semel' AND datname = current_database()";

@@ -94,6 +94,7 @@ test("a backup ends under traffic, keeps the permissions, and replays what came 
 
   const again = await gateway.command("backup", copy);
   assert.deepEqual([again.code, /exists already/.test(again.stderr)], [1, true]);
+  assert.match((await gateway.command("backup", `${ledger}-journal`)).stderr, /the ledger itself needs/);
   const restored = await startGateway(t, "", { upstream: api.url, ledger: `sqlite:${copy}` });
   for (const { replayed } of await times(50, (number) => restored.keyed(`before-${number}`))) assert.ok(replayed);
   assert.ok((await restored.json("keys", "list", "--limit", "0")).length >= 50);

@@ -249,7 +249,7 @@ for (const [kind, makeLedger] of Object.entries(ledgers)) {
     for (const id of ["first", "second"]) {
       const reply = await post(gateway, "github", id, {
         body: "Hello, World!",
-        headers: { "x-hub-signature-256": signature },
+        headers: { "x-hub-signature-256": signature, "x-github-event": id },
       });
       assert.deepEqual([reply.status, reply.replayed], [200, id === "second"]);
     }

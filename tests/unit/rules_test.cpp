@@ -40,7 +40,7 @@ TEST(ClockWatch, AStepIsDoubtedForADayAndDriftIsNot) {
   EXPECT_EQ(watch.step(), 25h);
   watch.observe(right + 25h + 24h, steady + 24h);
   EXPECT_EQ(watch.step(), 0s);
-  EXPECT_FALSE(watch.went_back());
+  EXPECT_EQ(watch.set_back_by(), 0s);
 }
 
 TEST(ClockWatch, AStepThatIsUndoneLeavesNoDoubt) {
@@ -49,9 +49,18 @@ TEST(ClockWatch, AStepThatIsUndoneLeavesNoDoubt) {
   watch.observe(now, now);
   watch.observe(now - 700h, now);
   EXPECT_EQ(watch.earliest(now), now - ClockWatch::tolerance);
-  EXPECT_TRUE(watch.went_back());
+  EXPECT_EQ(watch.set_back_by(), 700h);
   watch.observe(now + 1s, now + 1s);
   EXPECT_EQ(watch.step(), 0s);
+}
+
+TEST(ClockWatch, AClockThatDiffersFromTheStartIsDoubtedButWasNotSetBack) {
+  const Time now{1'000h};
+  ClockWatch watch;
+  watch.expect(now, now);
+  watch.observe(now - 1h, now);
+  EXPECT_EQ(watch.step(), -1h);
+  EXPECT_EQ(watch.set_back_by(), 0s);
 }
 
 constexpr std::int64_t megabyte = 1 << 20;
@@ -84,6 +93,28 @@ TEST(LedgerSpace, WhoeverFillsItIsStoppedFirst) {
 
   EXPECT_EQ(fill(space, [](auto i) { return Writer{i + 10, i + 6'000}; }), full);
   EXPECT_EQ(space.used(), space.size());
+}
+
+TEST(LedgerSpace, ANewShareAfterEachRestartStillLeavesRoom) {
+  std::int64_t used = 0;
+  for (int start = 0; start < 10; ++start) {
+    LedgerSpace space;
+    space.measured(used, 9'000 * megabyte);
+    fill(space, [](auto i) { return Writer{1, i}; });
+    used = space.used();
+  }
+  EXPECT_LT(used, 8'980 * megabyte);
+}
+
+TEST(LedgerSpace, RequestsUnderWayCountAgainstTheirWriterAlone) {
+  LedgerSpace space;
+  space.measured(0, 30 * megabyte);
+  int running = 0;
+  for (; space.judge({1, 1}, 300, {}) == LedgerSpace::Verdict::fits; ++running) space.add_running({1, 1}, 1);
+  EXPECT_NEAR(running, 320, 2);
+  EXPECT_EQ(space.judge({2, 2}, 300, {}), LedgerSpace::Verdict::fits);
+  space.add_running({1, 1}, -running);
+  EXPECT_EQ(space.judge({1, 1}, 300, {}), LedgerSpace::Verdict::fits);
 }
 
 TEST(LedgerSpace, AShareComesBackAsRecordsExpire) {

@@ -95,8 +95,7 @@ class PostgresKeys final : public KeyStore {
   PostgresKeys(std::unique_ptr<Connection> connection, BacklogReaper::Connect connect_again)
       : connection_(std::move(connection)), watches_clock_(connect_again != nullptr) {
     if (connect_again) backlog_.emplace(std::move(connect_again));
-    // The server's clock may be wrong already, so this machine's is the first opinion.
-    if (watches_clock_) clock_watch_.observe(wall_clock().now(), steady_clock().now());
+    if (watches_clock_) clock_watch_.expect(wall_clock().now(), steady_clock().now());
   }
 
   void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) override {
@@ -155,7 +154,7 @@ class PostgresKeys final : public KeyStore {
     return guarded([&] {
       const Time early = read_clock();
       mark_time();
-      if (clock_watch_.went_back()) bring_forward();
+      if (clock_watch_.set_back_by() > Duration::zero()) bring_forward();
       if (backlog_ && backlog_->is_running()) return Reaped{};
       const auto reaped = reap_batch(*connection_, most, early, short_of_space);
       if (!backlog_ || reaped.bytes < max_reaped_bytes) return reaped;
@@ -286,7 +285,9 @@ class PostgresKeys final : public KeyStore {
 
   /// If a lock is in the way, the next call tries again.
   void bring_forward() {
-    const auto brought = guarded([&] { connection_->query("SELECT semel.bring_forward($1)", lease_after_clock_step); });
+    const auto brought = guarded([&] {
+      connection_->query("SELECT semel.bring_forward($1, $2)", clock_watch_.set_back_by(), lease_after_clock_step);
+    });
     if (brought) return clock_watch_.mended();
     if (brought.error().kind != Error::Kind::conflict) throw Failure(brought.error().message);
   }

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <filesystem>
 
 #include "base/file.hpp"
@@ -21,6 +22,7 @@ class PartialFile {
   ~PartialFile() {
     close(descriptor_);
     unlink(path_.c_str());
+    unlink((path_ + "-journal").c_str());
   }
   PartialFile(const PartialFile&) = delete;
   PartialFile& operator=(const PartialFile&) = delete;
@@ -35,7 +37,9 @@ class PartialFile {
                            fchown(descriptor_, static_cast<uid_t>(-1), model.st_gid) == 0;
     require(fchmod(descriptor_, model.st_mode & (has_group ? 0777 : 0707)) == 0);
     require(fsync(descriptor_) == 0);
-    require(rename(path_.c_str(), target_.c_str()) == 0);
+    const bool renamed = renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target_.c_str(), RENAME_NOREPLACE) == 0;
+    // NFS does not know that flag, but has links, which replace nothing either.
+    require(renamed || (errno == EINVAL && link(path_.c_str(), target_.c_str()) == 0));
     const int folder = open(std::filesystem::path(target_).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0) return;
     fsync(folder);
@@ -60,6 +64,14 @@ void back_up(const std::string& path, const std::string& target) {
   if (!Statement(database.connection(), "SELECT 1 FROM sqlite_master WHERE name = 'semel_version'").integer())
     throw Failure("it is not a ledger");
   if (std::filesystem::exists(target)) throw Failure(target + " exists already, and is left as it is; name a new file");
+  std::error_code unresolved;
+  const auto resolved = [&](const std::string& file) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(file), unresolved).string();
+  };
+  for (const auto* ending : {"-journal", "-wal", "-shm", "-reserve"}) {
+    if (resolved(target) == resolved(path) + ending)
+      throw Failure(target + " is a name that the ledger itself needs; choose another");
+  }
   const PartialFile copy(std::filesystem::absolute(target));
   Statement(database.connection(), "VACUUM INTO ?1").execute(copy.path());
   copy.finish_like(path);

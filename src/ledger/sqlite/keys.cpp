@@ -63,7 +63,7 @@ class SqliteKeys final : public KeyStore {
 
   Result<Reaped> reap(std::int64_t most, bool short_of_space) override {
     return guarded([&] {
-      if (database_->clock_watch().went_back()) bring_forward();
+      if (database_->clock_watch().set_back_by() > Duration::zero()) bring_forward();
       return reap_for_gateway(*database_, {most, max_reaped_bytes}, short_of_space);
     });
   }
@@ -202,18 +202,21 @@ class SqliteKeys final : public KeyStore {
     }
   }
 
-  /// What was timed by a clock that was fast would wait for as long as it was fast. A message that its producer put off
-  /// keeps its time.
+  /// After the clock was set back, whatever it had timed would wait that much longer. A message that its producer put
+  /// off keeps its time.
   void bring_forward() {
     database_->transact([&] {
       const Time now = database_->now();
-      prepare("UPDATE semel_keys SET lease_until = ?1 WHERE status IS NULL AND state = 0 AND lease_until > ?1")
-          .execute(now + lease_after_clock_step);
+      const Duration step = database_->clock_watch().set_back_by();
+      prepare(R"sql(UPDATE semel_keys SET lease_until = max(lease_until - ?2, ?1)
+                    WHERE status IS NULL AND state = 0 AND lease_until > ?1)sql")
+          .execute(now + lease_after_clock_step, step);
       prepare(R"sql(
-        UPDATE semel_outbox_queue SET not_before = min(not_before, ?1), due_at = min(due_at, iif(holder IS NULL, ?1, ?2))
+        UPDATE semel_outbox_queue SET not_before = min(not_before, max(not_before - ?3, ?1)),
+                                      due_at = min(due_at, max(due_at - ?3, iif(holder IS NULL, ?1, ?2)))
         WHERE (due_at > ?1 OR not_before > ?1)
           AND not_before <= max(?1, (SELECT created_at FROM semel_outbox m WHERE m.number = semel_outbox_queue.number)))sql")
-          .execute(now, now + lease_after_clock_step);
+          .execute(now, now + lease_after_clock_step, step);
     });
     database_->clock_watch().mended();
   }

@@ -33,10 +33,19 @@ LANGUAGE sql SET enable_seqscan = off SET jit = off SET lock_timeout = '100ms' A
     WHERE (SELECT head IS NOT NULL FROM semel.outbox m WHERE m.number = e.number) LIMIT most), most_bytes)
 $$;
 
--- A table's files keep their size when its rows go. A row or a piece of a long value takes at most 2 KB, so the count
--- of live ones bounds what is in use. A crash resets that count, and then the planner's older one stands in.
+-- What a row takes with its entries in the indexes, or a little more. Where the planner knows nothing of a table, it is
+-- the most that a row or a piece of a long value can take.
+CREATE OR REPLACE FUNCTION semel.row_bytes(relation name) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (SELECT least(2200, 200 + sum(avg_width * (1 - null_frac)) * 1.25)
+          FROM pg_stats WHERE schemaname = 'semel' AND tablename = relation);
+END $$;
+
+-- A table's files keep their size when its rows go, so the count of live rows bounds what is in use. A crash resets that
+-- count, and then the planner's older one stands in.
 CREATE OR REPLACE FUNCTION semel.used_bytes() RETURNS bigint LANGUAGE sql SET jit = off SET lock_timeout = '100ms' AS $$
-  SELECT sum(least(pg_relation_size(r.oid) + pg_indexes_size(r.oid), 2200 * greatest(0,
+  SELECT sum(least(pg_relation_size(r.oid) + pg_indexes_size(r.oid),
+    CASE WHEN r.relkind = 'r' AND r.relpages > 100 THEN semel.row_bytes(r.relname) ELSE 2200 END * greatest(0,
     pg_stat_get_live_tuples(r.oid) + pg_stat_get_xact_tuples_inserted(r.oid) - pg_stat_get_xact_tuples_deleted(r.oid)
     + CASE WHEN pg_stat_get_vacuum_count(r.oid) + pg_stat_get_autovacuum_count(r.oid) + pg_stat_get_analyze_count(r.oid)
                 + pg_stat_get_autoanalyze_count(r.oid) = 0 THEN greatest(r.reltuples, 0)::bigint ELSE 0 END)))::bigint
@@ -56,19 +65,22 @@ BEGIN
   DELETE FROM semel.write_probes WHERE id = its_id;
 END $$;
 
--- What was timed by a clock that was fast would wait for as long as it was fast. A message that its producer put off
--- keeps its time.
-CREATE OR REPLACE FUNCTION semel.bring_forward(lease interval) RETURNS void LANGUAGE plpgsql SET lock_timeout = '200ms' AS $$
+-- After the clock was set back by "step", whatever it had timed would wait that much longer. A message that its producer
+-- put off keeps its time. No lease is left with less than "lease", so that its holder can renew it.
+CREATE OR REPLACE FUNCTION semel.bring_forward(step interval, lease interval) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '200ms' AS $$
 DECLARE
   t timestamptz := semel.clock();
   place text;
 BEGIN
-  UPDATE semel.keys SET lease_until = t + lease WHERE status IS NULL AND state = 0 AND lease_until > t + lease;
+  UPDATE semel.keys SET lease_until = greatest(lease_until - step, t + lease)
+  WHERE status IS NULL AND state = 0 AND lease_until > t + lease;
   FOR place IN SELECT DISTINCT destination FROM semel.outbox_queue WHERE due_at > t OR not_before > t ORDER BY 1 LOOP
     PERFORM semel.lock_destination(place);
     UPDATE semel.outbox_queue q
-    SET not_before = least(not_before, t),
-        due_at = CASE WHEN due_at IS NOT NULL THEN least(due_at, CASE WHEN holder IS NULL THEN t ELSE t + lease END) END
+    SET not_before = least(not_before, greatest(not_before - step, t)),
+        due_at = CASE WHEN due_at IS NOT NULL
+                      THEN least(due_at, greatest(due_at - step, CASE WHEN holder IS NULL THEN t ELSE t + lease END)) END
     WHERE destination = place AND (due_at > t OR not_before > t)
       AND not_before <= greatest(t, (SELECT created_at FROM semel.outbox m WHERE m.number = q.number));
   END LOOP;
