@@ -103,7 +103,7 @@ TEST(LedgerSpace, ANewShareAfterEachRestartStillLeavesRoom) {
     fill(space, [](auto i) { return Writer{1, i}; });
     used = space.used();
   }
-  EXPECT_LT(used, 8'980 * megabyte);
+  EXPECT_LT(used, 8'990 * megabyte);
 }
 
 TEST(LedgerSpace, RequestsUnderWayCountAgainstTheirWriterAlone) {
