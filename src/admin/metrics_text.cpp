@@ -71,8 +71,8 @@ void add_counter_tables(Exposition& out, const gateway::PlannedLimit& limit) {
 /// Requests take the registry's lock too, so it is held only to list them. A series never moves.
 auto all_series() {
   std::vector<std::tuple<const metrics::Family*, const metrics::Labels*, const metrics::Series*>> listed;
-  const std::lock_guard lock(metrics::registry.mutex);
-  for (const auto& [family, all] : metrics::registry.families) {
+  const std::lock_guard lock(metrics::registry().mutex);
+  for (const auto& [family, all] : metrics::registry().families) {
     for (const auto& [labels, series] : all) listed.emplace_back(family, &labels, &series);
   }
   return listed;

@@ -66,7 +66,8 @@ void stop_writing_in_background() { its_sink().use(nullptr); }
 bool Throttle::due() {
   const auto second = std::chrono::floor<std::chrono::seconds>(steady_clock().now()).time_since_epoch().count();
   if (last_second_.load(std::memory_order_relaxed) != second && last_second_.exchange(second) != second) lines_ = 0;
-  return lines_.load(std::memory_order_relaxed) < most_ && lines_++ < most_;
+  if (lines_.load(std::memory_order_relaxed) >= most_) return false;
+  return lines_++ < most_;
 }
 
 }  // namespace semel::log

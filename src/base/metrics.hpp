@@ -49,12 +49,15 @@ struct Registry {
   std::map<const Family*, std::map<Labels, Series>> families;
 };
 /// Never destroyed, since the thread of a log that has stalled can outlive main.
-inline Registry& registry = *new Registry;
+inline Registry& registry() {
+  static auto& only = *new Registry;
+  return only;
+}
 
 /// It takes a lock, so keep what it gives, which lasts as long as the program.
 inline Series& series(const Family& family, Labels labels = {}) {
-  const std::lock_guard lock(registry.mutex);
-  return registry.families[&family][std::move(labels)];
+  const std::lock_guard lock(registry().mutex);
+  return registry().families[&family][std::move(labels)];
 }
 
 }  // namespace semel::metrics

@@ -63,8 +63,8 @@ void Service::share_out() {
     // All the idle ones could find messages in the same turn.
     const auto bytes = std::max<std::int64_t>(1, bounds_.bytes / (courier.idle() ? std::ssize(couriers_) : parts));
     const auto part = std::max<std::int64_t>(1, bounds_.attempts / parts);
-    const auto attempts = std::min(part, courier.sending() + std::max<std::int64_t>(0, free.attempts));
-    courier.set_share({attempts, std::min(bytes, courier.held_bytes() + free.bytes)});
+    const auto window = std::min(part, courier.sending() + std::max<std::int64_t>(0, free.attempts));
+    courier.set_share({window, std::min(bytes, courier.held_bytes() + free.bytes)});
     if (!courier.idle()) free.attempts -= std::max<std::int64_t>(0, courier.window() - courier.sending());
   }
 }
