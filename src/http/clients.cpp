@@ -18,8 +18,8 @@ constexpr std::int64_t requests_multiple = 8;
 constexpr Duration long_stall = 1s;
 /// When stalled clients have taken nearly everything, they may be replaced faster than that.
 constexpr Duration short_stall = 10ms;
-/// A client that is sending or reading a large body pauses for less than this, even from another continent.
-constexpr Duration transfer_stall = 300ms;
+/// A client that is sending a large body pauses for less than this, even from another continent.
+constexpr Duration upload_stall = 300ms;
 /// A connection between two requests may be silent this many times as long as one that owes a request or its rest.
 constexpr int resting_allowance = 3;
 /// Fewer stalled connections are no crowd, whatever the limit is.
@@ -171,8 +171,10 @@ Detached Clients::watch() {
     if (memory.total() <= memory.limit() / 2) continue;
     const bool nearly_gone = memory.total() > memory.limit() / 8 * 7;
     auto stalled = find_stalled(held_by);
-    std::erase_if(stalled,
-                  [&](const Stalled& each) { return each.time < (nearly_gone ? transfer_stall : long_stall); });
+    std::erase_if(stalled, [&](const Stalled& each) {
+      // An upload can be sent again, whereas a reply that is cut off has had its effect.
+      return each.time < (nearly_gone && each.client->body_bytes > 0 ? upload_stall : long_stall);
+    });
     // Stalled clients may keep a quarter between them.
     auto excess = -memory.limit() / 4 / capacity_.loops;
     for (const auto& each : stalled) excess += each.weight;

@@ -18,10 +18,12 @@ const ledgers = { SQLite: (t) => `sqlite:${makeFolder(t)}/semel.db`, PostgreSQL:
 const megabyte = 1 << 20;
 const other = { localAddress: "127.0.0.2" };
 
+const noise = randomBytes(7 * megabyte);
+
 /** Answers /report/N with N bytes that cannot be compressed. */
 function reports(request, response) {
   const size = /^\/report\/(\d+)/.exec(request.url)?.[1];
-  if (size) response.end(randomBytes(Number(size)));
+  if (size) response.end(noise.subarray(request.number, request.number + Number(size)));
   else created(request, response);
 }
 
