@@ -31,21 +31,36 @@ bool BufferShare::grow_to(std::size_t size, std::size_t whole) {
   return true;
 }
 
-bool BufferShare::grow_or_overdraw(std::size_t size) {
-  if (grow_to(size, size)) {
+bool BufferShare::grow_or_overdraw(std::size_t size, std::size_t whole) {
+  if (grow_to(size, whole)) {
     end_overdraft();
-    return true;
+  } else if (size <= small_reply_bytes || overdraws_ || begin_overdraft()) {
+    hold_.set(static_cast<std::int64_t>(size));
+  } else {
+    set_paused(hold_.amount());
+    return false;
   }
-  if (size > small_reply_bytes && !overdraws_) {
-    if (capacity_.memory_overdrawn.exchange(true)) return false;
-    overdraws_ = true;
-  }
-  hold_.set(static_cast<std::int64_t>(size));
+  set_paused(0);
   return true;
+}
+
+// Memory that is not held by paused replies comes free by itself. To overdraw on top of much of that, again and again,
+// would take what is left for small bodies.
+bool BufferShare::begin_overdraft() {
+  const auto total = capacity_.memory.total();
+  const auto most = capacity_.memory.limit();
+  if (total > most / 4 * 3 && total - capacity_.paused_memory > most / 2) return false;
+  overdraws_ = !capacity_.memory_overdrawn.exchange(true);
+  return overdraws_;
+}
+
+void BufferShare::set_paused(std::int64_t bytes) {
+  if (bytes != paused_bytes_) capacity_.paused_memory += bytes - std::exchange(paused_bytes_, bytes);
 }
 
 void BufferShare::release() {
   hold_.set(0);
+  set_paused(0);
   end_overdraft();
 }
 

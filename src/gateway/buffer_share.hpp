@@ -23,17 +23,20 @@ class BufferShare {
   [[nodiscard]] bool grow_to(std::size_t size, std::size_t whole);
   /// For a reply, which can wait but cannot be refused. One at a time may go past the limit, so that replies which have
   /// come in part never all wait for each other.
-  [[nodiscard]] bool grow_or_overdraw(std::size_t size);
+  [[nodiscard]] bool grow_or_overdraw(std::size_t size, std::size_t whole);
   void release();
   /// Whether it holds more than a little while memory is short.
   bool is_in_the_way() const;
 
  private:
+  bool begin_overdraft();
   void end_overdraft();
+  void set_paused(std::int64_t bytes);
 
   http::Capacity& capacity_;
   CallerHash caller_;
   FairShare::Hold hold_;
+  std::int64_t paused_bytes_ = 0;
   bool overdraws_ = false;
 };
 

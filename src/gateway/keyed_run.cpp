@@ -114,7 +114,8 @@ bool KeyedRun::make_room_for_input() {
   const auto longest = length.value_or(route_.idempotency.max_reply_size + (2 * http::Stream::high_water));
   const auto capacity = std::max(needed, std::min(needed * (length ? 4 : 2), longest));
   const bool is_late = reply_may_come_;
-  if (!(is_late ? share_.grow_to(capacity, capacity) : share_.grow_or_overdraw(capacity))) return false;
+  const auto whole = length.value_or(capacity);
+  if (!(is_late ? share_.grow_to(capacity, whole) : share_.grow_or_overdraw(capacity, whole))) return false;
   reserve_exactly(body, capacity);
   return true;
 }

@@ -108,8 +108,19 @@ void Server::apply_bounds() {
   common_->ledger.status().max_size = settings().max_ledger_size;
 }
 
+// A loop can evict only its own connections. Near the limit they are kept even, so that each has stalled ones to
+// choose.
+Server::Worker& Server::choose_worker() {
+  const auto& capacity = common_->capacity;
+  const auto excess = capacity.excess_connections();
+  if (excess <= -capacity.spare) return *workers_[next_worker_++ % workers_.size()];
+  const auto count = [](const std::unique_ptr<Worker>& worker) { return worker->gateway().clients().count(); };
+  const auto [emptiest, fullest] = std::ranges::minmax_element(workers_, {}, count);
+  return capacity.is_covered(excess) ? **emptiest : **fullest;
+}
+
 void Server::dispatch(const http::Accepted& accepted) {
-  auto& worker = *workers_[next_worker_++ % workers_.size()];
+  auto& worker = choose_worker();
   worker.loop().post([&worker, accepted] { worker.serve(accepted); });
 }
 

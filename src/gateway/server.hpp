@@ -48,6 +48,7 @@ class Server {
   class Worker;
 
   void apply_bounds();
+  Worker& choose_worker();
   void dispatch(const http::Accepted& accepted);
 
   std::shared_ptr<const Plan> plan_;

@@ -20,7 +20,7 @@ constexpr Duration long_stall = 1s;
 constexpr Duration short_stall = 10ms;
 /// A client that is sending a large body pauses for less than this, even from another continent.
 constexpr Duration upload_stall = 300ms;
-/// A connection between two requests may be silent this many times as long as one that owes a request or its rest.
+/// A client between two requests, or in a reply, may be silent this many times as long as one that owes a request.
 constexpr int resting_allowance = 3;
 /// Fewer stalled connections are no crowd, whatever the limit is.
 constexpr std::size_t least_crowd = 8;
@@ -34,6 +34,12 @@ bool is_in_request(const Client& client) { return client.exchange != nullptr && 
 bool waits_for_client(const Client& client) {
   if (!is_in_request(client) || client.exchange->replied() || client.stream.is_blocked()) return true;
   return !client.exchange->reader().done() && client.stream.input().empty() && !client.stream.ended();
+}
+
+/// What the client was waited for has come, and the loop has not read it yet.
+bool has_just_sent(Client& client) {
+  const bool has_had_reply = client.exchange != nullptr && client.exchange->replied();
+  return !has_had_reply && !client.stream.is_blocked() && client.stream.input().empty() && !client.stream.still_open();
 }
 
 }  // namespace
@@ -63,7 +69,7 @@ Reception Capacity::reception(std::function<void(const Accepted&)> take) {
 
 Clients::Entry::Entry(Clients& clients, Client& client) : clients_(clients) {
   auto& capacity = clients.capacity_;
-  admitted_ = capacity.excess_connections() <= 0 || clients.make_room_for_socket();
+  admitted_ = capacity.is_covered(capacity.excess_connections()) || clients.make_room_for_socket();
   // Those who do not even come for their refusal must not keep the listener from accepting.
   auto& refused = clients.refused_;
   if (!admitted_ && std::ssize(refused) > capacity.spare / 2 / capacity.loops) {
@@ -72,11 +78,14 @@ Clients::Entry::Entry(Clients& clients, Client& client) : clients_(clients) {
   }
   auto& list = admitted_ ? clients.admitted_ : refused;
   place_ = list.insert(list.end(), &client);
+  ++clients.count_;
   if (!clients.watching_) clients.watch();
 }
 
 Clients::Entry::~Entry() {
+  if ((*place_)->evicted) --clients_.capacity_.leaving;
   (admitted_ ? clients_.admitted_ : clients_.refused_).erase(place_);
+  --clients_.count_;
   --clients_.capacity_.connections;
 }
 
@@ -89,7 +98,7 @@ FairShare::Hold Clients::admit_request(CallerHash caller) {
   if (fits(0)) {
     const auto excess = capacity_.excess_sockets();
     // Other connections may be in the middle of closing, for which the spare ones make up.
-    if (excess < 0 || make_room_for_socket() || excess < capacity_.spare) place.set(1);
+    if (capacity_.is_covered(excess + 1) || make_room_for_socket() || excess < capacity_.spare) place.set(1);
     return place;
   }
   // A caller who is over its share can only take a place of its own.
@@ -119,9 +128,9 @@ std::vector<Clients::Stalled> Clients::find_stalled(const std::function<std::int
   }
   for (auto& each : stalled) each.callers_rank = static_cast<int>(std::bit_width(by_caller[each.client->caller])) / 2;
   std::ranges::sort(stalled, std::greater(), [](const Stalled& each) {
-    // A client that has been served may well be about to send again.
-    const bool only_rests = each.client->has_been_served && each.client->exchange == nullptr;
-    const auto time = only_rests ? each.time / resting_allowance : each.time;
+    const auto& client = *each.client;
+    const bool owes_nothing = (client.has_been_served && client.exchange == nullptr) || client.stream.is_blocked();
+    const auto time = owes_nothing ? each.time / resting_allowance : each.time;
     return std::tuple(each.callers_rank, static_cast<double>(time.count()) * static_cast<double>(each.weight));
   });
   return stalled;
@@ -132,22 +141,29 @@ bool Clients::make_room(const std::function<bool(const Client&)>& counts, Instan
   const Instant began = now();
   if (began < next_search) return false;
   auto stalled = find_stalled([&](const Client& client) { return counts(client) ? 1 : 0; });
-  if (stalled.size() >= std::max(least_crowd, admitted_.size() / 4)) {
-    // A better client is not closed just because the worse ones are all new.
-    stalled.erase(std::ranges::find_if(stalled, [](const Stalled& each) { return each.time < short_stall; }),
-                  stalled.end());
+  if (stalled.size() >= std::max(least_crowd, admitted_.size() / 32)) {
+    // A caller who holds far less is not closed just because the worst one's connections are all new.
+    const auto least_rank = stalled.front().callers_rank - 1;
+    std::erase_if(stalled,
+                  [&](const Stalled& each) { return each.time < short_stall || each.callers_rank < least_rank; });
   } else {
     std::erase_if(stalled, [](const Stalled& each) { return each.time < long_stall; });
   }
   // A search takes time by the number of connections, so it makes room for a part of them, or is not repeated at once.
-  const auto closed = std::min(stalled.size(), 1 + (admitted_.size() / 64));
-  for (std::size_t i = 0; i < closed; ++i) evict(*stalled[i].client, lacking);
+  std::size_t closed = 0;
+  for (const auto& each : stalled) {
+    if (closed > admitted_.size() / 64) break;
+    if (has_just_sent(*each.client)) continue;
+    evict(*each.client, lacking);
+    ++closed;
+  }
   if (closed <= admitted_.size() / 128) next_search = now() + (now() - began) * 10;
   return closed > 0;
 }
 
 void Clients::evict(Client& client, std::string_view lacking) {
   client.evicted = true;
+  ++capacity_.leaving;
   client.stream.end_input();
   if (client.stream.unsent() > 0) client.stream.abandon();
   client.signal.waker()();

@@ -21,9 +21,14 @@ struct Capacity {
   std::int64_t excess_sockets() const { return connections + requests.total() - max_sockets; }
   std::int64_t excess_connections() const { return std::max(connections - max_connections, excess_sockets()); }
 
+  /// Whether an excess will be gone once the evicted have left. Otherwise a burst would evict again for each newcomer.
+  bool is_covered(std::int64_t excess) const { return excess <= leaving; }
+
   const std::int64_t loops;
   const std::int64_t spare;
   std::atomic<std::int64_t> connections{0};
+  /// Those of them that have been evicted, and will be closed in a moment.
+  std::atomic<std::int64_t> leaving{0};
   std::atomic<std::int64_t> max_connections{0};
   /// For the connections, and for one to an upstream beside each request.
   std::atomic<std::int64_t> max_sockets{INT64_MAX};
@@ -33,6 +38,8 @@ struct Capacity {
   FairShare memory;
   /// See gateway::BufferShare.
   std::atomic<bool> memory_overdrawn{false};
+  /// What replies hold while they wait for more.
+  std::atomic<std::int64_t> paused_memory{0};
 };
 
 CallerHash hash_caller(std::string_view name);
@@ -65,6 +72,9 @@ class Clients {
   Loop& loop() const { return loop_; }
   Capacity& capacity() const { return capacity_; }
 
+  /// Of its connections. Any thread may ask.
+  std::int64_t count() const { return count_; }
+
   /// A place for one of this caller's requests. It holds nothing if the caller has had its share.
   FairShare::Hold admit_request(CallerHash caller);
 
@@ -91,6 +101,7 @@ class Clients {
   std::list<Client*> admitted_;
   /// The oldest is first.
   std::list<Client*> refused_;
+  std::atomic<std::int64_t> count_{0};
   Instant next_connection_search_;
   Instant next_request_search_;
   bool watching_ = false;

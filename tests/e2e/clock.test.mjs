@@ -13,7 +13,7 @@ const month = 31 * 24;
 
 /** Each gives the options of a gateway whose ledger runs on the clock. */
 const ledgers = {
-  SQLite: (t, clock) => ({ env: clock.env }),
+  SQLite: (t, clock) => ({ clock }),
   PostgreSQL: async (t, clock) => ({ ledger: await (await startPostgres(t, [], clock)).makeLedger() }),
 };
 
@@ -95,7 +95,7 @@ test("a gateway that starts while PostgreSQL's clock is wrong guards keys, its o
 
 test("a limit's reset is told by the clock as it is", async (t) => {
   const clock = makeClock(t);
-  const { gateway } = await startPair(t, "", undefined, { env: clock.env, flags: ["--limit", "1/min"] });
+  const { gateway } = await startPair(t, "", undefined, { clock, flags: ["--limit", "1/min"] });
   await gateway.send("/");
   clock.set(1);
   const { status, headers } = await gateway.send("/");

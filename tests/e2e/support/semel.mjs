@@ -49,9 +49,12 @@ class Gateway {
   }
 
   async start() {
-    const { wrapper = [], flags = [], env } = this.options;
-    this.run = launch([...wrapper, program, "serve", "--config", this.config, ...flags], { env });
+    const { wrapper = [], flags = [], env, clock } = this.options;
+    this.run = launch([...wrapper, program, "serve", "--config", this.config, ...flags], {
+      env: { ...env, ...clock?.env },
+    });
     [, this.url, this.port] = await this.logged(/(?:listening on (\S+:(\d+))|relaying) with/);
+    clock?.adopt(this.pid);
     return this;
   }
 
@@ -109,7 +112,8 @@ class Gateway {
 
   /** Runs a command on this gateway's settings. */
   command(...values) {
-    return semel([...values, "--config", this.config], { env: this.options.env });
+    const { wrapper = [], env } = this.options;
+    return launch([...wrapper, program, ...values, "--config", this.config], { env }).ended;
   }
 
   async json(...values) {
