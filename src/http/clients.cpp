@@ -24,6 +24,8 @@ constexpr Duration upload_stall = 300ms;
 constexpr int resting_allowance = 3;
 /// Fewer stalled connections are no crowd, whatever the limit is.
 constexpr std::size_t least_crowd = 8;
+/// Looking through this many connections costs about as much as accepting a few.
+constexpr std::size_t max_cheap_search = 256;
 constexpr Duration watch_interval = 50ms;
 
 constexpr metrics::Family evictions{"semel_evictions_total", metrics::Kind::counter,
@@ -69,7 +71,7 @@ Reception Capacity::reception(std::function<void(const Accepted&)> take) {
 
 Clients::Entry::Entry(Clients& clients, Client& client) : clients_(clients) {
   auto& capacity = clients.capacity_;
-  admitted_ = capacity.is_covered(capacity.excess_connections()) || clients.make_room_for_socket();
+  admitted_ = capacity.is_covered(capacity.excess_connections()) || clients.make_room_for_socket(client.caller);
   // Those who do not even come for their refusal must not keep the listener from accepting.
   auto& refused = clients.refused_;
   if (!admitted_ && std::ssize(refused) > capacity.spare / 2 / capacity.loops) {
@@ -98,7 +100,7 @@ FairShare::Hold Clients::admit_request(CallerHash caller) {
   if (fits(0)) {
     const auto excess = capacity_.excess_sockets();
     // Other connections may be in the middle of closing, for which the spare ones make up.
-    if (capacity_.is_covered(excess + 1) || make_room_for_socket() || excess < capacity_.spare) place.set(1);
+    if (capacity_.is_covered(excess + 1) || make_room_for_socket(caller) || excess < capacity_.spare) place.set(1);
     return place;
   }
   // A caller who is over its share can only take a place of its own.
@@ -107,12 +109,12 @@ FairShare::Hold Clients::admit_request(CallerHash caller) {
     return is_in_request(client) && !client.exchange->replied() && (!has_free_places || client.caller == caller);
   };
   // The place of a connection that is closed comes free a moment later.
-  if (fits(capacity_.spare / 2) && make_room(holds_place, next_request_search_, "requests")) place.set(1);
+  if (fits(capacity_.spare / 2) && make_room(caller, holds_place, next_request_search_, "requests")) place.set(1);
   return place;
 }
 
-bool Clients::make_room_for_socket() {
-  return make_room([](const Client& /*client*/) { return true; }, next_connection_search_, "connections");
+bool Clients::make_room_for_socket(CallerHash newcomer) {
+  return make_room(newcomer, [](const Client& /*client*/) { return true; }, next_connection_search_, "connections");
 }
 
 std::vector<Clients::Stalled> Clients::find_stalled(const std::function<std::int64_t(const Client&)>& weigh) const {
@@ -136,19 +138,25 @@ std::vector<Clients::Stalled> Clients::find_stalled(const std::function<std::int
   return stalled;
 }
 
-bool Clients::make_room(const std::function<bool(const Client&)>& counts, Instant& next_search,
+void Clients::keep_evictable(std::vector<Stalled>& stalled, CallerHash newcomer) const {
+  if (stalled.size() < std::max(least_crowd, admitted_.size() / 32)) {
+    std::erase_if(stalled, [](const Stalled& each) { return each.time < long_stall; });
+    return;
+  }
+  // A caller who holds far less is not closed just because the worst one's connections are all new, nor refused.
+  const auto least_rank = stalled.front().callers_rank - 1;
+  std::erase_if(stalled, [&](const Stalled& each) { return each.callers_rank < least_rank; });
+  const auto is_newcomers = [&](const Stalled& each) { return each.client->caller == newcomer; };
+  if (least_rank > 0 && std::ranges::none_of(stalled, is_newcomers)) return;
+  std::erase_if(stalled, [](const Stalled& each) { return each.time < short_stall; });
+}
+
+bool Clients::make_room(CallerHash newcomer, const std::function<bool(const Client&)>& counts, Instant& next_search,
                         std::string_view lacking) {
   const Instant began = now();
   if (began < next_search) return false;
   auto stalled = find_stalled([&](const Client& client) { return counts(client) ? 1 : 0; });
-  if (stalled.size() >= std::max(least_crowd, admitted_.size() / 32)) {
-    // A caller who holds far less is not closed just because the worst one's connections are all new.
-    const auto least_rank = stalled.front().callers_rank - 1;
-    std::erase_if(stalled,
-                  [&](const Stalled& each) { return each.time < short_stall || each.callers_rank < least_rank; });
-  } else {
-    std::erase_if(stalled, [](const Stalled& each) { return each.time < long_stall; });
-  }
+  keep_evictable(stalled, newcomer);
   // A search takes time by the number of connections, so it makes room for a part of them, or is not repeated at once.
   std::size_t closed = 0;
   for (const auto& each : stalled) {
@@ -157,7 +165,8 @@ bool Clients::make_room(const std::function<bool(const Client&)>& counts, Instan
     evict(*each.client, lacking);
     ++closed;
   }
-  if (closed <= admitted_.size() / 128) next_search = now() + (now() - began) * 10;
+  if (admitted_.size() > max_cheap_search && closed <= admitted_.size() / 128)
+    next_search = now() + (now() - began) * 10;
   return closed > 0;
 }
 
@@ -183,7 +192,7 @@ Detached Clients::watch() {
   while (!admitted_.empty() && loop_.phase() != Loop::Phase::aborting) {
     co_await signal.wait(now() + watch_interval);
     // After a reload has lowered the limit, the listener accepts nobody who could set this off.
-    if (capacity_.excess_connections() >= capacity_.spare) make_room_for_socket();
+    if (capacity_.excess_connections() >= capacity_.spare) make_room_for_socket({});
     if (memory.total() <= memory.limit() / 2) continue;
     const bool nearly_gone = memory.total() > memory.limit() / 8 * 7;
     auto stalled = find_stalled(held_by);

@@ -90,9 +90,12 @@ class Clients {
 
   /// The connections that wait for their client, and of which `weigh` says more than 0. The worst is first.
   std::vector<Stalled> find_stalled(const std::function<std::int64_t(const Client&)>& weigh) const;
-  bool make_room_for_socket();
+  bool make_room_for_socket(CallerHash newcomer);
+  /// Leaves those of them that may be closed in favour of this caller.
+  void keep_evictable(std::vector<Stalled>& stalled, CallerHash newcomer) const;
   /// Closes a few of the connections that `counts` accepts. False if none has been stalled for long enough.
-  bool make_room(const std::function<bool(const Client&)>& counts, Instant& next_search, std::string_view lacking);
+  bool make_room(CallerHash newcomer, const std::function<bool(const Client&)>& counts, Instant& next_search,
+                 std::string_view lacking);
   void evict(Client& client, std::string_view lacking);
   Detached watch();
 

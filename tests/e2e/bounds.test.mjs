@@ -119,8 +119,12 @@ test("with few descriptors, idle connections give way and running requests do no
   const idle = await connectMany(t, gateway, 400, () => "");
   await until(() => idle.filter(({ socket }) => socket.destroyed).length >= 280);
   for (let number = 0; number < 10; number++) {
-    assert.equal((await gateway.keyed(`k${number}`, other)).status, 201);
-    assert.equal((await sendHook(gateway, `e${number}`)).status, 200);
+    const replies = [await gateway.keyed(`k${number}`, other), await sendHook(gateway, `e${number}`, "{}", other)];
+    assert.deepEqual(
+      replies.map(({ status }) => status),
+      [201, 200],
+      replies.map(({ text }) => text).join(""),
+    );
   }
   go.open();
   assert.equal((await running).status, 201);
