@@ -15,4 +15,7 @@ std::int64_t usable_memory();
 /// Raises the limit on open files as far as it can, and gives it.
 std::int64_t allow_all_descriptors();
 
+/// Says whether freed memory should go back to the system at once, which is slow. Null if the allocator cannot be told.
+inline void (*set_eager_release)(bool eager) = nullptr;
+
 }  // namespace semel

@@ -4,6 +4,7 @@
 #include "base/log.hpp"
 #include "base/process_limits.hpp"
 #include "base/text.hpp"
+#include "cli/allocator.hpp"
 #include "cli/commands.hpp"
 #include "gateway/server.hpp"
 #include "ledger/failure.hpp"
@@ -77,6 +78,7 @@ void drain(const Parts& parts, const sigset_t& signals) {
 Result<> serve(const config::Flags& flags) {
   const auto signals = take_over_signals();
   allow_all_descriptors();
+  connect_allocator();
   log::write_in_background();
   auto served = ledger::guarded([&] {
     using ledger::or_throw;

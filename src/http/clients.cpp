@@ -5,6 +5,7 @@
 
 #include "base/digest.hpp"
 #include "base/metrics.hpp"
+#include "base/process_limits.hpp"
 
 namespace semel::http {
 namespace {
@@ -67,6 +68,12 @@ Reception Capacity::reception(std::function<void(const Accepted&)> take) {
             ++connections;
             then(accepted);
           }};
+}
+
+void Capacity::watch_for_rush() {
+  const bool was = in_rush;
+  const bool is = memory.total() > memory.limit() / (was ? 32 : 4);
+  if (is != was && in_rush.exchange(is) != is && set_eager_release != nullptr) set_eager_release(is);
 }
 
 Clients::Entry::Entry(Clients& clients, Client& client) : clients_(clients) {
@@ -193,6 +200,7 @@ Detached Clients::watch() {
     co_await signal.wait(now() + watch_interval);
     // After a reload has lowered the limit, the listener accepts nobody who could set this off.
     if (capacity_.excess_connections() >= capacity_.spare) make_room_for_socket({});
+    capacity_.watch_for_rush();
     if (memory.total() <= memory.limit() / 2) continue;
     const bool nearly_gone = memory.total() > memory.limit() / 8 * 7;
     auto stalled = find_stalled(held_by);

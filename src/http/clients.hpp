@@ -24,6 +24,9 @@ struct Capacity {
   /// Whether an excess will be gone once the evicted have left. Otherwise a burst would evict again for each newcomer.
   bool is_covered(std::int64_t excess) const { return excess <= leaving; }
 
+  /// From a rush of bodies until they have gone, what they free leaves the process.
+  void watch_for_rush();
+
   const std::int64_t loops;
   const std::int64_t spare;
   std::atomic<std::int64_t> connections{0};
@@ -36,6 +39,7 @@ struct Capacity {
   FairShare requests;
   /// Of bodies and buffers.
   FairShare memory;
+  std::atomic<bool> in_rush{false};
   /// See gateway::BufferShare.
   std::atomic<bool> memory_overdrawn{false};
   /// What replies hold while they wait for more.
