@@ -61,12 +61,15 @@ function stockAddsUp({ tables }, violation) {
   if (!tables) return undefined;
   const sales = new Map();
   for (const { sku, sold } of tables.orders) sales.set(sku, (sales.get(sku) ?? 0) + sold);
-  for (const { sku, units, available } of tables.supplies) {
+  for (const { sku, units, available, held } of tables.supplies) {
     const sold = sales.get(sku) ?? 0;
     if (sold > units) violation(`item ${sku} had ${units} units, and ${sold} were sold`);
-    else if (sold + available !== units) violation(`item ${sku} has ${available} of ${units} left after ${sold} sold`);
+    else if (sold + held + available !== units)
+      violation(`item ${sku} has ${available} of ${units} left after ${sold} sold and ${held} held`);
   }
-  return `${sales.size} items, ${tables.orders.filter(({ sold }) => sold === 0).length} orders refused`;
+  const refused = tables.orders.filter(({ sold }) => sold === 0).length;
+  const stillHeld = tables.supplies.filter(({ held }) => held > 0).length;
+  return `${sales.size} items, ${refused} orders refused, ${stillHeld} items held since a step of the clock`;
 }
 
 /**

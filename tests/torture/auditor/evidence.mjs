@@ -47,7 +47,11 @@ async function readTables(url) {
     orders: await rows("SELECT * FROM public.orders"),
     events: await rows("SELECT * FROM public.events"),
     deliveries: await rows("SELECT * FROM public.deliveries ORDER BY arrival"),
-    supplies: await rows("SELECT *, semel.stock_available(sku)::integer AS available FROM public.supplies"),
+    // A hold that was made while the clock was ahead lasts for as long as it was ahead.
+    supplies: await rows(`SELECT *, semel.stock_available(sku)::integer AS available,
+      (SELECT coalesce(sum(quantity), 0)::integer FROM semel.holds h
+       WHERE h.sku = s.sku COLLATE "C" AND counted AND expires_at > now() + interval '24h') AS held
+      FROM public.supplies s`),
   };
   await client.end();
   return tables;
