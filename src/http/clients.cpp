@@ -70,10 +70,14 @@ Reception Capacity::reception(std::function<void(const Accepted&)> take) {
           }};
 }
 
+// A rush ends far below where it began, since its bodies are freed on the way down.
 void Capacity::watch_for_rush() {
-  const bool was = in_rush;
-  const bool is = memory.total() > memory.limit() / (was ? 32 : 4);
-  if (is != was && in_rush.exchange(is) != is && set_eager_release != nullptr) set_eager_release(is);
+  const auto begins_above = memory.limit() / 4;
+  const auto ends_at = memory.limit() / 32;
+  const bool was_rush = in_rush;
+  const bool is_rush = memory.total() > (was_rush ? ends_at : begins_above);
+  if (is_rush == was_rush || in_rush.exchange(is_rush) == is_rush) return;
+  if (set_eager_release != nullptr) set_eager_release(is_rush);
 }
 
 Clients::Entry::Entry(Clients& clients, Client& client) : clients_(clients) {

@@ -119,12 +119,13 @@ test("with few descriptors, idle connections give way and running requests do no
   const idle = await connectMany(t, gateway, 400, () => "");
   await until(() => idle.filter(({ socket }) => socket.destroyed).length >= 280);
   for (let number = 0; number < 10; number++) {
-    const replies = [await gateway.keyed(`k${number}`, other), await sendHook(gateway, `e${number}`, "{}", other)];
-    assert.deepEqual(
-      replies.map(({ status }) => status),
-      [201, 200],
-      replies.map(({ text }) => text).join(""),
-    );
+    const { status, text } = await gateway.keyed(`k${number}`, other);
+    assert.equal(status, 201, text);
+  }
+  // These come from the flood's own address.
+  for (let number = 0; number < 10; number++) {
+    const { status, text } = await sendHook(gateway, `e${number}`);
+    assert.equal(status, 200, text);
   }
   go.open();
   assert.equal((await running).status, 201);
