@@ -167,3 +167,16 @@ test("an unknown parameter in the ledger's URL is named, and the password is not
   const { code, stderr } = await semel(["migrate", "--ledger", "postgres://a:hunter2@127.0.0.1:1/b?pgbouncer=true"]);
   assert.deepEqual([code, /pgbouncer/.test(stderr), /hunter2|password/.test(stderr)], [1, true, false], stderr);
 });
+
+test("a relay whose cursor is from a clock that was ahead does not put off a key's next message", async (t) => {
+  const sql = await connectTo(t, await postgres.makeLedger());
+  await sql.query("SELECT semel.outbox_put('d', n::text, 'key', n::text) FROM generate_series(1, 2) n");
+  const round = (cursor, delivered) =>
+    sql.one(
+      `SELECT its_id FROM semel.relay_round('d', 7, '10s', 10, 1000, ${cursor}, $1, $2, $3, $4, $5, $6)`,
+      ...[1, 7, 0, "0s", 200, ""].map((value) => (delivered ? [value] : [])),
+    );
+  assert.equal(await round("'epoch'", false), "1");
+  await round("now() + '25h'", true);
+  assert.equal(await round("'epoch'", false), "2");
+});

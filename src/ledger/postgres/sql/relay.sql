@@ -26,7 +26,8 @@ BEGIN
   SELECT count(*), array_agg(lane) FILTER (WHERE lane IS NOT NULL), array_agg(number) FILTER (WHERE lane IS NOT NULL)
   INTO total, lanes, lasts FROM gone;
   IF lanes IS NOT NULL THEN
-    UPDATE semel.outbox_queue SET due_at = greatest(not_before, earliest)
+    -- "earliest" is a relay's cursor, which may be from a clock that has been set back since.
+    UPDATE semel.outbox_queue SET due_at = greatest(not_before, least(earliest, t))
     WHERE number = ANY (ARRAY(
       SELECT next.number FROM unnest(lanes, lasts) l(lane, number), LATERAL (
         SELECT q.number, q.due_at IS NULL AND NOT q.dead AS blocked FROM semel.outbox_queue q
