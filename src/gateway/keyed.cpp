@@ -69,7 +69,7 @@ http::Task<Refusal> claim_or_wait(Request& request, std::string_view body, ledge
     } else {
       if (record.state != KeyState::running) break;
       if (!deadline) deadline = http::now() + request.route_settings().idempotency.wait;
-      const bool in_time = co_await client.signal.wait(std::min(http::now() + pause, *deadline));
+      const bool in_time = co_await client.signal.pause(pause, *deadline);
       if (!in_time || client.stream.ended()) break;
       pause = std::min(pause * 2, longest_poll);
     }

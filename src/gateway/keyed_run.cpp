@@ -92,14 +92,14 @@ http::Task<KeyedRun::Reception> KeyedRun::await_reply(Request* listener, http::S
   auto listening_since = began;
   auto reception = receive(listener);
   for (; reception == Reception::incomplete || reception == Reception::paused; reception = receive(listener)) {
+    const bool paused = reception == Reception::paused;
     auto deadline = std::max(listening_since, call_.stream().active_at()) + silence;
-    if (reception == Reception::paused) {
-      listening_since = http::now() + memory_poll_interval;
-      deadline = std::min(listening_since, began + silence + late_reply_patience);
-    }
+    if (paused) deadline = began + silence + late_reply_patience;
     // Nobody waits for a late reply, so one that trickles gets no more time for that.
     if (listener == nullptr) deadline = std::min(deadline, began + silence);
-    if (!co_await signal.wait(deadline)) co_return Reception::incomplete;
+    auto waiting = paused ? signal.pause(memory_poll_interval, deadline) : signal.wait(deadline);
+    if (!co_await waiting) co_return Reception::incomplete;
+    if (paused) listening_since = http::now();
   }
   co_return reception;
 }

@@ -24,7 +24,7 @@ http::Task<> KeyedRun::await_transaction(http::Signal& signal, rules::KeyState w
   const auto deadline = http::now() + receipt_patience;
   co_await settle();
   for (Duration pause = std::chrono::milliseconds{1}; !settled_ && !settlement_.failure; pause *= 2) {
-    if (!co_await signal.wait(std::min(http::now() + pause, deadline))) break;
+    if (!co_await signal.pause(pause, deadline)) break;
     pause = std::min(pause, receipt_patience / 16);
     co_await settle();
   }

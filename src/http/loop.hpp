@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <coroutine>
 #include <cstdint>
@@ -92,6 +93,14 @@ class Signal {
 
   /// Gives false, without waiting, if the deadline has already passed.
   Wait wait(Instant deadline) { return {*this, deadline, loop_.phase() != Loop::Phase::aborting && now() < deadline}; }
+
+  /// Waits for at most `interval`, between two looks at something that sends no wake-up. Only `deadline` makes it give
+  /// false: a thread that is held up for longer than the interval has not timed out.
+  Wait pause(Duration interval, Instant deadline) {
+    auto paused = wait(deadline);
+    paused.deadline = std::min(deadline, now() + interval);
+    return paused;
+  }
 
   /// Resumes the waiter, if there is one. For the loop's own handlers, never for a coroutine.
   void notify();
