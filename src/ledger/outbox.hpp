@@ -128,6 +128,10 @@ class OutboxRecords {
   /// Those with a message that is waiting to be tried.
   virtual std::vector<std::string> destinations() = 0;
 
+  /// Looks at a page of the pending messages whose numbers are above `after`, and applies rules::correct_timing. Gives
+  /// the next call's `after`, which is 0 once it has reached the end.
+  virtual std::int64_t correct_timings(std::int64_t after) = 0;
+
   /// Newest first.
   virtual std::vector<MessageRecord> list(const MessageFilter& filter) = 0;
   virtual MessageContent read(std::int64_t number) = 0;

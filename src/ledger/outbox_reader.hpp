@@ -2,11 +2,20 @@
 
 #include "base/text.hpp"
 #include "ledger/outbox.hpp"
+#include "rules/retries.hpp"
 
 namespace semel::ledger {
 
-/// The operators' queries, which both stores' SQL can say alike. `Store` gives `select(sql, values...)`, which turns
-/// `@` into the start of a table's name and `$` into its mark for a parameter, and calls back with each row.
+/// It applies only if the message's timing is still as it was `seen`.
+struct TimingChange {
+  std::int64_t number = 0;
+  rules::Timing seen;
+  rules::Timing wanted;
+};
+
+/// The queries that both stores' SQL can say alike. `Store` gives `select(sql, values...)`, which turns `@` into the
+/// start of a table's name and `$` into its mark for a parameter, and calls back with each row. Its `change_timings`
+/// runs `change_timing_sql` for each change, in one commit.
 template <class Store>
 class OutboxReader : public OutboxRecords {
  public:
@@ -73,7 +82,33 @@ class OutboxReader : public OutboxRecords {
     }
   }
 
+  std::int64_t correct_timings(std::int64_t after) override {
+    const Time now = store().now();
+    std::vector<TimingChange> changes;
+    std::int64_t examined = 0;
+    const auto examine = [&](const auto& row) {
+      ++examined;
+      after = row.integer(0);
+      if (row.is_null(3)) return;
+      const rules::Timing seen{row.time(1), row.is_null(2) ? std::nullopt : std::optional(row.time(2))};
+      const auto wanted = rules::correct_timing(seen, row.time(3), row.time(row.is_null(4) ? 3 : 4), now);
+      if (wanted != seen) changes.push_back({after, seen, wanted});
+    };
+    store().select(R"sql(
+      SELECT number, not_before, due_at,
+             (SELECT created_at FROM @outbox m WHERE m.number = q.number AND coalesce(q.due_at, q.not_before) >= $2),
+             (SELECT failed_at FROM @outbox_failures f WHERE f.number = q.number AND f.attempt = q.failures AND q.due_at >= $2)
+      FROM @outbox_queue q WHERE number > $1 ORDER BY number LIMIT $3)sql",
+                   examine, after, now + rules::least_corrected_step, timings_in_a_page);
+    if (!changes.empty()) store().change_timings(changes);
+    return examined < timings_in_a_page ? 0 : after;
+  }
+
  protected:
+  static constexpr std::string_view change_timing_sql = R"sql(
+    UPDATE @outbox_queue SET not_before = $4, due_at = $5
+    WHERE number = $1 AND not_before = $2 AND due_at IS NOT DISTINCT FROM $3)sql";
+
   static std::string in_dialect(std::string_view sql, std::string_view table_start, char parameter_mark) {
     std::string out;
     for (const char c : sql) c == '@' ? out += table_start : out += c == '$' ? parameter_mark : c;
@@ -82,6 +117,7 @@ class OutboxReader : public OutboxRecords {
 
  private:
   static constexpr std::size_t max_listed_destinations = 1'000;
+  static constexpr std::int64_t timings_in_a_page = 1'000;
 
   friend Store;
   OutboxReader() = default;

@@ -11,6 +11,7 @@ using Phase = http::Loop::Phase;
 
 constexpr Duration pause_after_failure = std::chrono::milliseconds{200};
 constexpr Duration stray_interval = std::chrono::seconds{30};
+constexpr Duration timing_check_interval = std::chrono::seconds{5};
 
 }  // namespace
 
@@ -77,7 +78,9 @@ http::Detached Service::run() {
   http::Signal signal(loop_);
   waker_ = signal.waker();
   std::vector<ledger::Round> rounds;
-  for (Time next_stray_check;;) {
+  Time next_stray_check;
+  Time next_timing_check;
+  while (true) {
     woken_ = false;
     const bool stopping = loop_.phase() != Phase::serving;
     const Time now = steady_clock().now();
@@ -85,10 +88,14 @@ http::Detached Service::run() {
       report_strays();
       next_stray_check = now + stray_interval;
     }
+    if (now >= next_timing_check && !stopping) {
+      correct_timings();
+      next_timing_check = now + timing_check_interval;
+    }
     std::erase_if(couriers_, [](const auto& entry) { return entry.second.retired() && entry.second.idle(); });
     if (stopping && couriers_.empty()) break;
 
-    Time next = next_stray_check;
+    Time next = stopping ? now + timing_check_interval : std::min(next_stray_check, next_timing_check);
     rounds.clear();
     share_out();
     for (auto& [name, courier] : couriers_) {
@@ -147,6 +154,19 @@ void Service::report_strays() {
     log::warn(concat("messages wait for the destination \"", names->front(), "\"",
                      names->size() > 1 ? concat(" and ", names->size() - 1, " more") : "",
                      ", which these settings do not have"));
+  });
+}
+
+// A failure is not logged, since the next turn will meet its cause too.
+void Service::correct_timings() {
+  (void)ledger_.run([this](Ledger& ledger) {
+    const Time began = steady_clock().now();
+    if (began < timings_rest_until_) return;
+    const auto next = ledger::guarded([&] { return ledger.session().outbox->correct_timings(timings_corrected_to_); });
+    if (!next) return;
+    timings_corrected_to_ = *next;
+    // Dead rows can make the walk slow, and then it gets no more than a fiftieth of the time.
+    timings_rest_until_ = began + (steady_clock().now() - began) * 50;
   });
 }
 

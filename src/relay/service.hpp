@@ -34,6 +34,7 @@ class Service {
   void share_out();
   void wake();
   void report_strays();
+  void correct_timings();
 
   Bounds bounds_;
   http::Loop loop_;
@@ -43,6 +44,9 @@ class Service {
   bool woken_ = false;
   log::Throttle throttle_;
   std::atomic<bool> drained_{false};
+  // These two belong to the ledger's thread.
+  std::int64_t timings_corrected_to_ = 0;
+  Time timings_rest_until_;
   Batcher ledger_;
   std::jthread thread_;
 };

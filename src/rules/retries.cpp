@@ -31,6 +31,17 @@ std::optional<Duration> delay_after_failure(std::span<const Duration> schedule, 
   return delay + Duration{static_cast<std::uint64_t>(chance) % static_cast<std::uint64_t>((delay.count() / 4) + 1)};
 }
 
+Timing correct_timing(Timing timing, Time created_at, Time failed_at, Time now) {
+  const Time timed_at = std::max(created_at, failed_at);
+  const Duration ahead = timed_at - now;
+  const bool put_off = timing.not_before > std::max(created_at, now);
+  if (ahead < least_corrected_step || put_off) return timing;
+  timing.not_before = std::min(timing.not_before, now);
+  // A pause that is longer than the step would still look uncorrected afterwards, so it is left to run.
+  if (timing.due_at && *timing.due_at >= timed_at && *timing.due_at - timed_at < ahead) *timing.due_at -= ahead;
+  return timing;
+}
+
 void Pace::start(Time now) {
   if (spacing_ > Duration::zero()) next_start_ = now + spacing_;
 }

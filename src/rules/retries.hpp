@@ -17,6 +17,23 @@ Duration read_retry_after(std::string_view value, Time now);
 std::optional<Duration> delay_after_failure(std::span<const Duration> schedule, std::int64_t earlier, int status,
                                             Duration retry_after, std::int64_t chance);
 
+/// When a pending message may be sent.
+struct Timing {
+  Time not_before;
+  /// None while it waits for an earlier message of its key.
+  std::optional<Time> due_at;
+
+  bool operator==(const Timing&) const = default;
+};
+
+/// A clock that was ahead by less than this delays a message by no more, and is not corrected for.
+inline constexpr Duration least_corrected_step = std::chrono::minutes{1};
+
+/// A message that was made or last failed in the future was timed by a clock that has been set back since. It then
+/// waits from `now` for as long as it was meant to. Correcting it twice changes nothing, and a time that its producer
+/// asked for stays. `failed_at` is `created_at` if it has not failed.
+Timing correct_timing(Timing timing, Time created_at, Time failed_at, Time now);
+
 /// How hard one recipient is pressed. One that is down costs next to nothing, and one success restores the pace.
 class Pace {
  public:

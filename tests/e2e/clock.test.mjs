@@ -58,6 +58,23 @@ for (const [kind, makeOptions] of Object.entries(ledgers)) {
     const hoursEarlier = await until(async () => Math.round((before - (await dueAt())) / 3_600_000));
     assert.equal(hoursEarlier, 2);
   });
+
+  test(`${kind}: a message that was timed by a clock that was ahead is delivered, though nobody saw it go back`, async (t) => {
+    const clock = makeClock(t);
+    const options = await makeOptions(t, clock);
+    clock.set(month);
+    const settings = hookRoute.replace("secrets =", 'retry = ["3s", "3s", "3s", "3s"], secrets =');
+    let status = 500;
+    const { gateway } = await startPair(t, settings, (_, reply) => reply.writeHead(status).end(), options);
+    await sendHook(gateway, "e1");
+    const show = () => gateway.json("outbox", "show", "e1");
+    await until(async () => (await show()).attempts > 0);
+    await gateway.stop();
+    clock.set(0);
+    status = 200;
+    await gateway.start();
+    await until(async () => (await show()).state === "delivered");
+  });
 }
 
 test("a gateway that starts while PostgreSQL's clock is wrong guards keys, its own and the application's", async (t) => {
@@ -101,4 +118,19 @@ test("a limit's reset is told by the clock as it is", async (t) => {
   const { status, headers } = await gateway.send("/");
   const resetIn = headers["x-ratelimit-reset"] - (Date.now() / 1000 + 3600);
   assert.ok(status === 429 && resetIn > 0 && resetIn <= 61, `${status}, reset in ${resetIn} s`);
+});
+
+test("a duplicate goes on waiting when its gateway is held up for longer than a pause between two looks", async (t) => {
+  // Each reading of any clock moves it by 5 ms.
+  const { env, adopt } = makeClock(t);
+  const clock = { adopt, env: { LD_PRELOAD: env.LD_PRELOAD, FAKETIME: "+0 i0.005" } };
+  const slowly = (_, reply) => setTimeout(() => reply.end("done"), 300);
+  const { gateway } = await startPair(t, 'idempotency.wait = "60s"', slowly, { clock });
+  const replies = await Promise.all([gateway.keyed("k"), gateway.keyed("k")]);
+  // In this mode the library crashes if a clock is read while the process exits.
+  await gateway.kill();
+  assert.deepEqual(
+    replies.map(({ text }) => text),
+    ["done", "done"],
+  );
 });

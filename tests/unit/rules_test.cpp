@@ -2,6 +2,7 @@
 #include "rules/json_members.hpp"
 #include "rules/ledger_space.hpp"
 #include "rules/name_patterns.hpp"
+#include "rules/retries.hpp"
 #include "support.hpp"
 
 namespace semel::rules {
@@ -13,6 +14,34 @@ TEST(NamePatterns, AStarIsAnyTextAndCaseDoesNotCount) {
     EXPECT_TRUE(patterns.matches(name)) << name;
   for (const auto* name : {"", "x-one-more", "x-debug", "trace-ids", "ab", "a"})
     EXPECT_FALSE(patterns.matches(name)) << name;
+}
+
+TEST(Timing, WhatAClockThatWasAheadTimedWaitsFromNowAndIsCorrectedOnce) {
+  using namespace std::chrono_literals;
+  const Time now{1'000'000h};
+  const Time ahead = now + 25h;
+  const Time earlier = now - 1h;
+  struct Case {
+    const char* name;
+    Timing stored;
+    Time created_at;
+    Time failed_at;
+    Timing corrected;
+  };
+  const std::array<Case, 8> cases{{
+      {"new", {ahead, ahead}, ahead, ahead, {now, now}},
+      {"behind another of its key", {ahead, {}}, ahead, ahead, {now, {}}},
+      {"leased", {ahead, ahead + 30s}, ahead, ahead, {now, now + 30s}},
+      {"failed", {earlier, ahead + 2h}, earlier, ahead, {earlier, now + 2h}},
+      {"failed since", {now, now + 2h}, ahead, now, {now, now + 2h}},
+      {"paused for longer than the step", {earlier, ahead + 40h}, earlier, ahead, {earlier, ahead + 40h}},
+      {"put off by its producer", {ahead + 1h, ahead + 1h}, ahead, ahead, {ahead + 1h, ahead + 1h}},
+      {"timed by a clock that is right", {now, now + 2h}, now, now, {now, now + 2h}},
+  }};
+  for (const auto& [name, stored, created_at, failed_at, corrected] : cases) {
+    EXPECT_EQ(correct_timing(stored, created_at, failed_at, now), corrected) << name;
+    EXPECT_EQ(correct_timing(corrected, created_at, failed_at, now), corrected) << name;
+  }
 }
 
 TEST(JsonMembers, OnlyAnObjectsOwnMemberIsFound) {

@@ -60,6 +60,15 @@ class PostgresOutbox final : public OutboxReader<PostgresOutbox> {
     while (rows.next()) each(rows);
   }
 
+  void change_timings(std::span<const TimingChange> changes) {
+    const auto sql = in_dialect(change_timing_sql, "semel.", '$');
+    std::vector<Command> commands;
+    commands.reserve(changes.size());
+    for (const auto& [number, seen, wanted] : changes)
+      commands.emplace_back(sql.c_str(), number, seen.not_before, seen.due_at, wanted.not_before, wanted.due_at);
+    connection_.run(commands);
+  }
+
   Time now() { return connection_.query("SELECT semel.clock()").only().time(0); }
 
  private:

@@ -63,6 +63,14 @@ class SqliteOutbox final : public OutboxReader<SqliteOutbox> {
     while (rows.next()) each(rows);
   }
 
+  void change_timings(std::span<const TimingChange> changes) {
+    Statement change(db_.connection(), in_dialect(change_timing_sql, "semel_", '?'));
+    db_.transact([&] {
+      for (const auto& [number, seen, wanted] : changes)
+        change.execute(number, seen.not_before, seen.due_at, wanted.not_before, wanted.due_at);
+    });
+  }
+
   Time now() const { return db_.now(); }
 
  private:
