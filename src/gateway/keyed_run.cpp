@@ -90,16 +90,21 @@ http::Task<Refusal> KeyedRun::execute(Request& request, std::string body, Buffer
 http::Task<KeyedRun::Reception> KeyedRun::await_reply(Request* listener, http::Signal& signal, Duration silence) {
   const auto began = http::now();
   auto listening_since = began;
+  auto progressed_at = began;
   auto reception = receive(listener);
   for (; reception == Reception::incomplete || reception == Reception::paused; reception = receive(listener)) {
     const bool paused = reception == Reception::paused;
     auto deadline = std::max(listening_since, call_.stream().active_at()) + silence;
-    if (paused) deadline = began + silence + late_reply_patience;
+    if (paused) deadline = progressed_at + silence + late_reply_patience;
     // Nobody waits for a late reply, so one that trickles gets no more time for that.
     if (listener == nullptr) deadline = std::min(deadline, began + silence);
     auto waiting = paused ? signal.pause(memory_poll_interval, deadline) : signal.wait(deadline);
     if (!co_await waiting) co_return Reception::incomplete;
-    if (paused) listening_since = http::now();
+    if (paused) {
+      listening_since = http::now();
+    } else {
+      progressed_at = std::max(progressed_at, call_.stream().active_at());
+    }
   }
   co_return reception;
 }

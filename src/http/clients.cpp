@@ -76,7 +76,9 @@ void Capacity::watch_for_rush() {
   const auto ends_at = memory.limit() / 32;
   const bool was_rush = in_rush;
   const bool is_rush = memory.total() > (was_rush ? ends_at : begins_above);
-  if (is_rush == was_rush || in_rush.exchange(is_rush) == is_rush) return;
+  if (is_rush == was_rush) return;
+  const std::lock_guard lock(rush_mutex);
+  in_rush = is_rush;
   if (set_eager_release != nullptr) set_eager_release(is_rush);
 }
 

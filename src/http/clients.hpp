@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <mutex>
 #include <vector>
 
 #include "base/log.hpp"
@@ -40,6 +41,8 @@ struct Capacity {
   /// Of bodies and buffers.
   FairShare memory;
   std::atomic<bool> in_rush{false};
+  /// Keeps the allocator's mode in step with `in_rush`.
+  std::mutex rush_mutex;
   /// See gateway::BufferShare.
   std::atomic<bool> memory_overdrawn{false};
   /// What replies hold while they wait for more.

@@ -123,11 +123,13 @@ Statement& Database::operator[](const char* sql) {
 }
 
 Database::Times Database::times() {
+  const Time asked_at = steady_clock().now();
   const Time now = clock_.now();
   // A test's clock jumps on purpose.
   if (&clock_ != &wall_clock()) return {now, now, now};
   const Time steady = steady_clock().now();
-  clock_watch_.observe(now, steady);
+  // A thread that was held up between the readings has not seen a step.
+  if (steady - asked_at < rules::ClockWatch::tolerance / 2) clock_watch_.observe(now, steady);
   return {now, std::min(now, clock_watch_.latest(steady)), std::max(now, clock_watch_.earliest(steady))};
 }
 
