@@ -130,7 +130,7 @@ class OutboxRecords {
 
   /// Looks at a page of the pending messages whose numbers are above `after`, and applies rules::correct_timing. Gives
   /// the next call's `after`, which is 0 once it has reached the end.
-  virtual std::int64_t correct_timings(std::int64_t after) = 0;
+  virtual std::int64_t correct_timings(std::int64_t after, Duration lease) = 0;
 
   /// Newest first.
   virtual std::vector<MessageRecord> list(const MessageFilter& filter) = 0;

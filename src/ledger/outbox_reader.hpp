@@ -32,12 +32,10 @@ class OutboxReader : public OutboxRecords {
     std::vector<MessageRecord> records;
     const auto keep = [&](const auto& row) {
       const auto text = [&](int column) { return std::string(row.bytes(column)); };
-      const auto time = [&](int column) {
-        return row.is_null(column) ? std::nullopt : std::optional(row.time(column));
-      };
       const auto its_state = static_cast<MessageState>(row.is_null(7) ? row.integer(6) : 2 + row.integer(7));
       records.push_back({row.integer(0), text(1), text(2), text(3), its_state, row.time(4), row.integer(5),
-                         row.integer(8), time(9), time(10), static_cast<int>(row.integer(11)), text(12)});
+                         row.integer(8), optional_time(row, 9), optional_time(row, 10),
+                         static_cast<int>(row.integer(11)), text(12)});
     };
     store().select(sql, keep, filter.id, filter.destination, filter.since, filter.until, filter.before, filter.limit);
     return records;
@@ -82,24 +80,31 @@ class OutboxReader : public OutboxRecords {
     }
   }
 
-  std::int64_t correct_timings(std::int64_t after) override {
-    const Time now = store().now();
-    std::vector<TimingChange> changes;
+  std::int64_t correct_timings(std::int64_t after, Duration lease) override {
+    std::vector<std::pair<TimingChange, rules::MessageHistory>> waiting;
     std::int64_t examined = 0;
     const auto examine = [&](const auto& row) {
       ++examined;
       after = row.integer(0);
       if (row.is_null(3)) return;
-      const rules::Timing seen{row.time(1), row.is_null(2) ? std::nullopt : std::optional(row.time(2))};
-      const auto wanted = rules::correct_timing(seen, row.time(3), row.time(row.is_null(4) ? 3 : 4), now);
-      if (wanted != seen) changes.push_back({after, seen, wanted});
+      const TimingChange change{after, {row.time(1), optional_time(row, 2)}};
+      waiting.push_back({change, {row.time(3), optional_time(row, 4), !row.is_null(5)}});
     };
+    // Only a message that has long to wait is looked up in the other tables.
     store().select(R"sql(
       SELECT number, not_before, due_at,
              (SELECT created_at FROM @outbox m WHERE m.number = q.number AND coalesce(q.due_at, q.not_before) >= $2),
-             (SELECT failed_at FROM @outbox_failures f WHERE f.number = q.number AND f.attempt = q.failures AND q.due_at >= $2)
+             (SELECT failed_at FROM @outbox_failures f WHERE f.number = q.number AND f.attempt = q.failures AND q.due_at >= $2),
+             holder
       FROM @outbox_queue q WHERE number > $1 ORDER BY number LIMIT $3)sql",
-                   examine, after, now + rules::least_corrected_step, timings_in_a_page);
+                   examine, after, store().now() + rules::least_corrected_step, timings_in_a_page);
+
+    const Time now = store().now();
+    std::vector<TimingChange> changes;
+    for (auto& [change, history] : waiting) {
+      change.wanted = rules::correct_timing(change.seen, history, lease, now);
+      if (change.wanted != change.seen) changes.push_back(change);
+    }
     if (!changes.empty()) store().change_timings(changes);
     return examined < timings_in_a_page ? 0 : after;
   }
@@ -107,7 +112,7 @@ class OutboxReader : public OutboxRecords {
  protected:
   static constexpr std::string_view change_timing_sql = R"sql(
     UPDATE @outbox_queue SET not_before = $4, due_at = $5
-    WHERE number = $1 AND not_before = $2 AND due_at IS NOT DISTINCT FROM $3)sql";
+    WHERE number = $1 AND not_before = $2 AND (due_at = $3 OR (due_at IS NULL AND $3 IS NULL)))sql";
 
   static std::string in_dialect(std::string_view sql, std::string_view table_start, char parameter_mark) {
     std::string out;
@@ -123,6 +128,10 @@ class OutboxReader : public OutboxRecords {
   OutboxReader() = default;
 
   Store& store() { return static_cast<Store&>(*this); }
+
+  static std::optional<Time> optional_time(const auto& row, int column) {
+    return row.is_null(column) ? std::nullopt : std::optional(row.time(column));
+  }
 
   /// The numbers of a page. The walk goes down the smallest table that has the state, and "+ 0" keeps PostgreSQL from
   /// walking all the newer messages beside it.

@@ -80,8 +80,7 @@ int Courier::room(Time now) {
 
 std::optional<ledger::Round> Courier::begin_round(Time now) {
   if (now < locked_until_) return std::nullopt;
-  const auto lease = target_->settings.lease;
-  ledger::Round round{.lease = lease, .wanted = room(now), .wanted_bytes = share_.bytes - held_bytes_};
+  ledger::Round round{.lease = lease(), .wanted = room(now), .wanted_bytes = share_.bytes - held_bytes_};
   // While it has plenty to send, one larger commit later costs less than a small one now.
   const bool plenty = std::ssize(waiting_) > round.wanted && std::ssize(waiting_) > std::ssize(reports_);
   const bool urgent = !plenty && (!reports_.empty() || (more_due_ && round.wanted > 0));
@@ -92,9 +91,9 @@ std::optional<ledger::Round> Courier::begin_round(Time now) {
   round.reports = std::exchange(reports_, {});
   for (auto* list : {&waiting_, &sending_}) {
     for (auto& held : *list) {
-      held.renewing = held.leased_until - now < lease * 2 / 3;
+      held.renewing = held.leased_until - now < round.lease * 2 / 3;
       if (held.renewing)
-        round.reports.push_back({held.delivery.number, held.delivery.holder, Report::Kind::renew, lease});
+        round.reports.push_back({held.delivery.number, held.delivery.holder, Report::Kind::renew, round.lease});
     }
   }
   if (round.reports.empty() && round.wanted == 0) return std::nullopt;

@@ -31,6 +31,7 @@ class Courier {
   bool retired() const { return retired_; }
   std::int64_t sending() const { return std::ssize(sending_); }
   std::int64_t held_bytes() const { return held_bytes_; }
+  Duration lease() const { return target_->settings.lease; }
   void set_share(Bounds share) { share_ = share; }
   /// How many attempts may be under way.
   std::int64_t window() const { return std::min<std::int64_t>(pace_.window(), share_.attempts); }

@@ -157,16 +157,20 @@ void Service::report_strays() {
   });
 }
 
-// A failure is not logged, since the next turn will meet its cause too.
+// A failure is not logged: a lock is met again at the next look, and the turns report any other cause.
 void Service::correct_timings() {
-  (void)ledger_.run([this](Ledger& ledger) {
+  if (couriers_.empty()) return;
+  Duration lease{};
+  for (const auto& [name, courier] : couriers_) lease = std::max(lease, courier.lease());
+  (void)ledger_.run([this, lease](Ledger& ledger) {
     const Time began = steady_clock().now();
     if (began < timings_rest_until_) return;
-    const auto next = ledger::guarded([&] { return ledger.session().outbox->correct_timings(timings_corrected_to_); });
-    if (!next) return;
-    timings_corrected_to_ = *next;
-    // Dead rows can make the walk slow, and then it gets no more than a fiftieth of the time.
-    timings_rest_until_ = began + (steady_clock().now() - began) * 50;
+    const auto next =
+        ledger::guarded([&] { return ledger.session().outbox->correct_timings(timings_corrected_to_, lease); });
+    if (next) timings_corrected_to_ = *next;
+    // Dead rows can make the walk slow, and then it gets a smaller part of the time.
+    constexpr Duration longest_rest = std::chrono::minutes{1};
+    timings_rest_until_ = began + std::min(longest_rest, (steady_clock().now() - began) * 40);
   });
 }
 

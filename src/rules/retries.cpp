@@ -31,14 +31,24 @@ std::optional<Duration> delay_after_failure(std::span<const Duration> schedule, 
   return delay + Duration{static_cast<std::uint64_t>(chance) % static_cast<std::uint64_t>((delay.count() / 4) + 1)};
 }
 
-Timing correct_timing(Timing timing, Time created_at, Time failed_at, Time now) {
-  const Time timed_at = std::max(created_at, failed_at);
-  const Duration ahead = timed_at - now;
-  const bool put_off = timing.not_before > std::max(created_at, now);
-  if (ahead < least_corrected_step || put_off) return timing;
-  timing.not_before = std::min(timing.not_before, now);
-  // A pause that is longer than the step would still look uncorrected afterwards, so it is left to run.
-  if (timing.due_at && *timing.due_at >= timed_at && *timing.due_at - timed_at < ahead) *timing.due_at -= ahead;
+Timing correct_timing(Timing timing, const MessageHistory& history, Duration lease, Time now) {
+  // Another relay's settings may give it a longer lease.
+  constexpr Duration lease_margin = std::chrono::hours{1};
+  const Time future = now + least_corrected_step;
+  const bool put_off = timing.not_before > history.created_at;
+  if (timing.not_before >= future && !put_off) timing.not_before = now;
+  if (!timing.due_at || *timing.due_at < future) return timing;
+
+  Time& due_at = *timing.due_at;
+  if (history.leased) {
+    if (due_at > now + lease + lease_margin) due_at = now + lease;
+  } else if (!history.failed_at) {
+    due_at = std::min(due_at, std::max(timing.not_before, now));
+  } else if (*history.failed_at >= future && due_at >= *history.failed_at) {
+    // A pause that is longer than the step would still look uncorrected afterwards, so it is left to run.
+    const Time corrected = now + (due_at - *history.failed_at);
+    if (corrected < *history.failed_at) due_at = corrected;
+  }
   return timing;
 }
 

@@ -26,13 +26,20 @@ struct Timing {
   bool operator==(const Timing&) const = default;
 };
 
+/// What shows by which clock a message was timed.
+struct MessageHistory {
+  Time created_at;
+  /// Of its last failed attempt.
+  std::optional<Time> failed_at;
+  bool leased = false;
+};
+
 /// A clock that was ahead by less than this delays a message by no more, and is not corrected for.
 inline constexpr Duration least_corrected_step = std::chrono::minutes{1};
 
-/// A message that was made or last failed in the future was timed by a clock that has been set back since. It then
-/// waits from `now` for as long as it was meant to. Correcting it twice changes nothing, and a time that its producer
-/// asked for stays. `failed_at` is `created_at` if it has not failed.
-Timing correct_timing(Timing timing, Time created_at, Time failed_at, Time now);
+/// Finds a timing that only a clock that was ahead can have given, and makes it count from `now`, which has to be read
+/// after the message was. Correcting it twice changes nothing. `lease` is the longest that this relay takes.
+Timing correct_timing(Timing timing, const MessageHistory& history, Duration lease, Time now);
 
 /// How hard one recipient is pressed. One that is down costs next to nothing, and one success restores the pace.
 class Pace {

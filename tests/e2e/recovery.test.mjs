@@ -134,6 +134,26 @@ test("a locked destination holds up no other, and a locked table makes no sessio
   await until(() => api.calls.some(({ url }) => url === "/stuck"));
 });
 
+test("messages from a clock that was ahead go out in order, also after a lock, and one that was put off waits", async (t) => {
+  const [ledger, api] = [await postgres.makeLedger(), await startApi(t)];
+  const [sql, holder] = [await connectTo(t, ledger), await connectTo(t, ledger)];
+  await sql.query(`
+    SELECT semel.outbox_put('d', n::text, 'key') FROM generate_series(1, 5) n;
+    SELECT semel.outbox_put('d', 'later'::text, deliver_at => now() + '1h');
+    UPDATE semel.outbox SET created_at = created_at + '25h';
+    UPDATE semel.outbox_queue SET not_before = not_before + '25h', due_at = due_at + '25h'`);
+  await holder.query("BEGIN; SELECT FROM semel.outbox_queue WHERE number = 1 FOR UPDATE");
+  await startGateway(t, `destination.d.url = "${api.url}"`, { upstream: api.url, ledger });
+  await sql.query("SELECT semel.outbox_put('d', 'now'::text)");
+  await until(() => api.calls.length === 1);
+  await holder.query("ROLLBACK");
+  await until(async () => (await sql.one("SELECT count(*) FROM semel.outbox_queue")) === "1");
+  assert.deepEqual(
+    api.calls.map(({ body }) => String(body)),
+    ["now", "1", "2", "3", "4", "5"],
+  );
+});
+
 test("a backlog of large replies is reaped, on a session that then ends", async (t) => {
   const ledger = await postgres.makeLedger();
   const { gateway } = await startPair(t, "", (_, response) => response.end(randomBytes(4 << 20)), { ledger });

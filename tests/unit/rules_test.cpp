@@ -24,23 +24,26 @@ TEST(Timing, WhatAClockThatWasAheadTimedWaitsFromNowAndIsCorrectedOnce) {
   struct Case {
     const char* name;
     Timing stored;
-    Time created_at;
-    Time failed_at;
+    MessageHistory history;
     Timing corrected;
   };
-  const std::array<Case, 8> cases{{
-      {"new", {ahead, ahead}, ahead, ahead, {now, now}},
-      {"behind another of its key", {ahead, {}}, ahead, ahead, {now, {}}},
-      {"leased", {ahead, ahead + 30s}, ahead, ahead, {now, now + 30s}},
-      {"failed", {earlier, ahead + 2h}, earlier, ahead, {earlier, now + 2h}},
-      {"failed since", {now, now + 2h}, ahead, now, {now, now + 2h}},
-      {"paused for longer than the step", {earlier, ahead + 40h}, earlier, ahead, {earlier, ahead + 40h}},
-      {"put off by its producer", {ahead + 1h, ahead + 1h}, ahead, ahead, {ahead + 1h, ahead + 1h}},
-      {"timed by a clock that is right", {now, now + 2h}, now, now, {now, now + 2h}},
-  }};
-  for (const auto& [name, stored, created_at, failed_at, corrected] : cases) {
-    EXPECT_EQ(correct_timing(stored, created_at, failed_at, now), corrected) << name;
-    EXPECT_EQ(correct_timing(corrected, created_at, failed_at, now), corrected) << name;
+  const std::vector<Case> cases{
+      {"new", {ahead, ahead}, {ahead}, {now, now}},
+      {"behind another of its key", {ahead, {}}, {ahead}, {now, {}}},
+      {"next of its key", {earlier, ahead}, {earlier}, {earlier, now}},
+      {"leased", {earlier, ahead + 90s}, {earlier, {}, true}, {earlier, now + 90s}},
+      {"failed", {earlier, ahead + 2h}, {earlier, ahead}, {earlier, now + 2h}},
+      {"failed since", {now, now + 26h}, {ahead, now}, {now, now + 26h}},
+      {"leased since", {now, now + 90s}, {now + 88s, now + 88s, true}, {now, now + 90s}},
+      {"leased for longer by another relay", {now, now + 30min}, {now, {}, true}, {now, now + 30min}},
+      {"paused for longer than the step", {earlier, ahead + 40h}, {earlier, ahead}, {earlier, ahead + 40h}},
+      {"put off", {ahead, ahead}, {earlier}, {ahead, ahead}},
+      {"put off past the step", {ahead + 1h, ahead + 1h}, {ahead}, {ahead + 1h, ahead + 1h}},
+      {"paused by a clock that is right", {now, now + 2h}, {now, now}, {now, now + 2h}},
+  };
+  for (const auto& [name, stored, history, corrected] : cases) {
+    EXPECT_EQ(correct_timing(stored, history, 90s, now), corrected) << name;
+    EXPECT_EQ(correct_timing(corrected, history, 90s, now), corrected) << name;
   }
 }
 

@@ -63,7 +63,8 @@ class PostgresOutbox final : public OutboxReader<PostgresOutbox> {
   void change_timings(std::span<const TimingChange> changes) {
     const auto sql = in_dialect(change_timing_sql, "semel.", '$');
     std::vector<Command> commands;
-    commands.reserve(changes.size());
+    commands.reserve(changes.size() + 1);
+    commands.emplace_back("SELECT set_config('lock_timeout', '100ms', true)");
     for (const auto& [number, seen, wanted] : changes)
       commands.emplace_back(sql.c_str(), number, seen.not_before, seen.due_at, wanted.not_before, wanted.due_at);
     connection_.run(commands);
