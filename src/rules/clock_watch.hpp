@@ -22,8 +22,9 @@ class ClockWatch {
     has_belief_ = true;
   }
 
-  /// Takes a reading of both clocks.
-  void observe(Time ledger, Time steady) {
+  /// Takes a reading of both clocks. One that `took` long could pass for a step, and is dropped.
+  void observe(Time ledger, Time steady, Duration took = {}) {
+    if (took >= tolerance / 2) return;
     if (!has_belief_) expect(ledger, steady);
     const Duration offset = ledger - steady;
     if (has_reading_ && std::chrono::abs(offset - last_offset_) > tolerance) {

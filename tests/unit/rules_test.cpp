@@ -57,6 +57,17 @@ TEST(JsonMembers, OnlyAnObjectsOwnMemberIsFound) {
   EXPECT_EQ(short_member(R"(["id","array"])", "id"), "");
 }
 
+TEST(ClockWatch, ASlowReadingIsNoStep) {
+  using namespace std::chrono_literals;
+  const Time start{1'000'000h};
+  ClockWatch watch;
+  watch.observe(start, start);
+  watch.observe(start + 1s, start + 61s, 60s);
+  EXPECT_EQ(watch.set_back_by(), 0s);
+  watch.observe(start + 2s, start + 62s, 1ms);
+  EXPECT_EQ(watch.set_back_by(), 60s);
+}
+
 TEST(ClockWatch, AStepIsDoubtedForADayAndDriftIsNot) {
   const Time start{1'000h};
   ClockWatch watch;

@@ -278,8 +278,7 @@ class PostgresKeys final : public KeyStore {
     const Time asked_at = steady_clock().now();
     const Time server = connection_->query("SELECT semel.clock()").only().time(0);
     const Time answered_at = steady_clock().now();
-    if (watches_clock_ && answered_at - asked_at < rules::ClockWatch::tolerance / 2)
-      clock_watch_.observe(server, answered_at);
+    if (watches_clock_) clock_watch_.observe(server, answered_at, answered_at - asked_at);
     return std::min(server, clock_watch_.latest(answered_at));
   }
 

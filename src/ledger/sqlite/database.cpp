@@ -128,8 +128,7 @@ Database::Times Database::times() {
   // A test's clock jumps on purpose.
   if (&clock_ != &wall_clock()) return {now, now, now};
   const Time steady = steady_clock().now();
-  // A thread that was held up between the readings has not seen a step.
-  if (steady - asked_at < rules::ClockWatch::tolerance / 2) clock_watch_.observe(now, steady);
+  clock_watch_.observe(now, steady, steady - asked_at);
   return {now, std::min(now, clock_watch_.latest(steady)), std::max(now, clock_watch_.earliest(steady))};
 }
 
