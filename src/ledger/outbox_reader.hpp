@@ -98,6 +98,8 @@ class OutboxReader : public OutboxRecords {
              holder
       FROM @outbox_queue q WHERE number > $1 ORDER BY number LIMIT $3)sql",
                    examine, after, store().now() + rules::least_corrected_step, timings_in_a_page);
+    const std::int64_t next = examined < timings_in_a_page ? 0 : after;
+    if (waiting.empty()) return next;
 
     const Time now = store().now();
     std::vector<TimingChange> changes;
@@ -106,7 +108,7 @@ class OutboxReader : public OutboxRecords {
       if (change.wanted != change.seen) changes.push_back(change);
     }
     if (!changes.empty()) store().change_timings(changes);
-    return examined < timings_in_a_page ? 0 : after;
+    return next;
   }
 
  protected:

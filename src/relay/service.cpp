@@ -84,18 +84,18 @@ http::Detached Service::run() {
     woken_ = false;
     const bool stopping = loop_.phase() != Phase::serving;
     const Time now = steady_clock().now();
-    if (now >= next_stray_check && !stopping) {
-      report_strays();
+    if (now >= next_stray_check) {
+      if (!stopping) report_strays();
       next_stray_check = now + stray_interval;
     }
-    if (now >= next_timing_check && !stopping) {
-      correct_timings();
+    if (now >= next_timing_check) {
+      if (!stopping) correct_timings();
       next_timing_check = now + timing_check_interval;
     }
     std::erase_if(couriers_, [](const auto& entry) { return entry.second.retired() && entry.second.idle(); });
     if (stopping && couriers_.empty()) break;
 
-    Time next = stopping ? now + timing_check_interval : std::min(next_stray_check, next_timing_check);
+    Time next = std::min(next_stray_check, next_timing_check);
     rounds.clear();
     share_out();
     for (auto& [name, courier] : couriers_) {
