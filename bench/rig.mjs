@@ -125,10 +125,13 @@ export function residentMegabytes(pid) {
 /**
  * Runs wrk with 64 connections, and fails unless the replies were the expected ones.
  * @param {Service} service
- * @param {{ cpus?: string, target?: string, script?: string[], refusals?: boolean, seconds?: number, flags?: string[] }} options
+ * @param {{ cpus?: string, target?: string, script?: string[], refusals?: boolean, seconds?: number, flags?: string[], scheme?: string }} options
  * @returns {{ requests: number, perSecond: number, perCpuSecond: number }}
  */
-export function load(service, { cpus = "1", target = "/", script = [], refusals = false, seconds = 1, flags = [] }) {
+export function load(
+  service,
+  { cpus = "1", target = "/", script = [], refusals = false, seconds = 1, flags = [], scheme = "http" },
+) {
   const before = cpuSeconds(service.pid);
   const wrk = [
     "wrk",
@@ -140,7 +143,7 @@ export function load(service, { cpus = "1", target = "/", script = [], refusals 
     "-s",
     path.join(root, "bench", "load.lua"),
   ];
-  const url = `http://127.0.0.1:${service.port}${target}`;
+  const url = `${scheme}://127.0.0.1:${service.port}${target}`;
   const output = execFileSync("taskset", ["-c", cpus, ...wrk, ...flags, url, "--", ...script], { encoding: "utf8" });
   const used = cpuSeconds(service.pid) - before;
   const result = JSON.parse(output.slice(output.indexOf("RESULT") + "RESULT".length));

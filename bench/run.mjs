@@ -7,6 +7,7 @@ import { full, postgres } from "./ledger.mjs";
 import { library } from "./library.mjs";
 import { budgets, llm } from "./llm.mjs";
 import { outbox, snapshot, stuck } from "./outbox.mjs";
+import { proxying } from "./proxying.mjs";
 import { redis } from "./redis.mjs";
 import { sweepAdmin } from "./sweep-admin.mjs";
 import { sweepGateway } from "./sweep-gateway.mjs";
@@ -17,6 +18,7 @@ import { sweep } from "./sweep.mjs";
 /** @type {Record<string, () => Promise<void>>} */
 const groups = {
   proxy,
+  proxying,
   keyed,
   library,
   memory,

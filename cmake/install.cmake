@@ -9,7 +9,7 @@ if(SEMEL_GATEWAY)
 endif()
 
 set_target_properties(semel_counters PROPERTIES EXPORT_NAME limiter)
-foreach(folder base rules counters redis ledger sqlite postgres http relay)
+foreach(folder base rules counters redis ledger sqlite postgres io http relay)
   if(TARGET semel_${folder})
     install(TARGETS semel_${folder} EXPORT semel COMPONENT library INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   endif()

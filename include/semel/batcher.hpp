@@ -43,8 +43,8 @@ class Batcher {
   Result<Hold> stock_release(std::string_view hold_id);
 
  private:
-  class Worker;
-  std::unique_ptr<Worker> worker_;
+  class Queue;
+  std::unique_ptr<Queue> queue_;
 };
 
 }  // namespace semel

@@ -11,7 +11,7 @@
 namespace semel {
 
 namespace relay {
-class Service;
+class Engine;
 }  // namespace relay
 
 /// Where the messages of one name go.
@@ -49,9 +49,9 @@ class Relay {
   Relay& operator=(Relay&& other) noexcept;
 
  private:
-  explicit Relay(std::unique_ptr<relay::Service> service);
+  explicit Relay(std::unique_ptr<relay::Engine> engine);
 
-  std::unique_ptr<relay::Service> service_;
+  std::unique_ptr<relay::Engine> engine_;
 };
 
 }  // namespace semel

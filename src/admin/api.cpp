@@ -10,14 +10,13 @@ namespace semel::admin {
 namespace {
 
 using Json = boost::json::value;
-using ledger::or_throw;
 
 std::int64_t page_size(const Arguments& given) { return given.integer("limit", 1, 1'000).value_or(100); }
 Json cursor_for(std::optional<std::int64_t> number) { return number ? Json(std::to_string(*number)) : nullptr; }
 
 template <class T>
 T required(std::optional<T> value, std::string_view name) {
-  if (!value) ledger::refuse(concat("this call needs ", name));
+  if (!value) refuse(concat("this call needs ", name));
   return std::move(*value);
 }
 
@@ -94,7 +93,7 @@ Json answer_on_stock(const ApiCall& call, Ledger& ledger) {
 }  // namespace
 
 Result<Json> answer(const ApiCall& call, ledger::KeyStore& keys, Ledger& ledger) {
-  return ledger::guarded([&]() -> Json {
+  return guarded([&]() -> Json {
     if (call.path.front() == "keys") return answer_on_keys(call, keys);
     if (call.path.front() == "outbox") return answer_on_messages(call, ledger);
     return call.path.front() == "stock" ? answer_on_stock(call, ledger) : nullptr;

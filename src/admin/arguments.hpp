@@ -7,7 +7,7 @@
 
 namespace semel::admin {
 
-/// A request's query and the members of its JSON body, as one. What is wrong throws a ledger::Failure that is
+/// A request's query and the members of its JSON body, as one. What is wrong throws a Failure that is
 /// `invalid`.
 class Arguments {
  public:

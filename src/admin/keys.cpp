@@ -4,7 +4,7 @@
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
-#include "http/head.hpp"
+#include "http/stored.hpp"
 #include "ledger/checks.hpp"
 
 namespace semel::admin {
@@ -31,29 +31,28 @@ std::vector<KeyRecord> find_keys(ledger::KeyStore& store, const KeyChoice& choic
                            .use_case = choice.use_case,
                            .limit = limit,
                            .with_reply = with_reply};
-  if (choice.state && !filter.state)
-    ledger::refuse("the state must be running, finished, unknown, not_kept or repeatable");
+  if (choice.state && !filter.state) refuse("the state must be running, finished, unknown, not_kept or repeatable");
   if (choice.cursor) {
     std::string_view rest = *choice.cursor;
     filter.after = to_integer(cut(rest, '.'));
     if (!filter.after || !digest_in(rest) || *filter.after / 2 > INT64_MAX / 4)
-      ledger::refuse("the cursor is not one that a list gave");
+      refuse("the cursor is not one that a list gave");
     filter.after_digest = *digest_in(rest);
   }
   if (choice.name) filter.digest = digest_in(*choice.name);
   if (filter.digest) {
-    if (auto found = ledger::or_throw(store.list(filter)); !found.empty()) return found;
+    if (auto found = or_throw(store.list(filter)); !found.empty()) return found;
     filter.digest.reset();
   }
   filter.key = choice.name;
-  return ledger::or_throw(store.list(filter));
+  return or_throw(store.list(filter));
 }
 
 std::optional<KeyRecord> only_key(ledger::KeyStore& store, const KeyChoice& choice) {
-  if (choice.name.value_or("").empty()) ledger::refuse("the key cannot be empty");
+  if (choice.name.value_or("").empty()) refuse("the key cannot be empty");
   auto found = find_keys(store, choice, 2, true);
   if (found.size() > 1)
-    ledger::refuse(
+    refuse(
         "several callers have used this key; name one by its id in the list, or by its principal, tenant or use case");
   return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
 }
@@ -75,7 +74,7 @@ boost::json::object key_summary(const KeyRecord& record) {
 }  // namespace
 
 Result<boost::json::value> list_keys(ledger::KeyStore& store, const KeyChoice& choice, std::int64_t limit) {
-  return ledger::guarded([&] {
+  return guarded([&] {
     const auto records = find_keys(store, choice, limit, false);
     boost::json::object page{{"items", boost::json::array()}, {"next", nullptr}};
     for (const auto& record : records) page["items"].get_array().push_back(key_summary(record));
@@ -85,7 +84,7 @@ Result<boost::json::value> list_keys(ledger::KeyStore& store, const KeyChoice& c
 }
 
 Result<boost::json::value> show_key(ledger::KeyStore& store, const KeyChoice& choice) {
-  return ledger::guarded([&]() -> boost::json::value {
+  return guarded([&]() -> boost::json::value {
     const auto record = only_key(store, choice);
     if (!record) return nullptr;
     auto shown = key_summary(*record);
@@ -104,28 +103,28 @@ Result<boost::json::value> show_key(ledger::KeyStore& store, const KeyChoice& ch
 Result<ledger::StoredReply> make_reply(std::int64_t status, const std::vector<std::string>& headers, std::string body) {
   if (status < 200 || status > 599) return Error{"the status must be from 200 to 599", Error::Kind::invalid};
   ledger::StoredReply reply{static_cast<int>(status), {}, std::move(body)};
-  bool has_type = false;
+  http::Headers stored;
   for (const auto& header : headers) {
     std::string_view value = header;
     const auto name = trim(cut(value, ':'));
-    if (header.find(':') == std::string::npos || !http::is_field_name(name) || !http::is_field_value(value) ||
-        http::is_framing_field(name)) {
+    if (header.find(':') == std::string::npos || !http::is_header_name(name) || !http::is_header_value(value) ||
+        http::is_framing_header(name)) {
       return Error{concat("the header \"", printable(header),
                           R"(" cannot be stored; write "Name: value", and leave out the body's length)"),
                    Error::Kind::invalid};
     }
-    has_type = has_type || iequals(name, "Content-Type");
-    http::append_field(reply.headers, name, trim(value));
+    stored.add(name, trim(value));
   }
-  if (!has_type && !reply.body.empty()) http::append_field(reply.headers, "Content-Type", "application/json");
+  if (!stored.has("Content-Type") && !reply.body.empty()) stored.add("Content-Type", "application/json");
+  reply.headers = http::to_stored(stored);
   return reply;
 }
 
 Result<boost::json::value> settle_key(ledger::KeyStore& store, const KeyChoice& choice,
                                       const std::optional<ledger::StoredReply>& reply, bool force,
                                       std::string_view who) {
-  return ledger::guarded([&]() -> boost::json::value {
-    const auto object = [](const std::string& message) { throw ledger::Failure(message, Error::Kind::conflict); };
+  return guarded([&]() -> boost::json::value {
+    const auto object = [](const std::string& message) { throw Failure(message, Error::Kind::conflict); };
     const auto record = only_key(store, choice);
     if (!record) return nullptr;
     if (record->state == KeyState::running)
@@ -134,7 +133,7 @@ Result<boost::json::value> settle_key(ledger::KeyStore& store, const KeyChoice& 
       object(concat("this key's request has already run and was answered ", record->reply.status,
                     "; it takes --force, or force in the API, to ", reply ? "replace that reply" : "let it run again"));
     }
-    if (!ledger::or_throw(store.overrule(*record, reply)))
+    if (!or_throw(store.overrule(*record, reply)))
       object("the key changed just now, and was left as it is; look at it again");
     const std::string_view result = reply ? "resolved" : "released";
     log::info(concat("operator: ", who, " ", result, " the ", rules::name_of(record->state), " key ", id_of(*record),

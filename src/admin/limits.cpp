@@ -1,6 +1,7 @@
 #include "admin/limits.hpp"
 
 #include "base/json.hpp"
+#include "counters/await_admission.hpp"
 #include "ledger/checks.hpp"
 
 namespace semel::admin {
@@ -23,57 +24,54 @@ std::string in_seconds(Duration time) {
 
 }  // namespace
 
-http::Task<gateway::Refusal> judge_for_proxy(http::Exchange& exchange, gateway::Gateway& gateway, bool forbids) {
-  const auto& asking = exchange.request();
-  const auto method = asking.find("X-Forwarded-Method");
-  const auto target = asking.find("X-Forwarded-Uri");
+io::Task<gateway::Refusal> authorize_for_proxy(http::ServerStream& stream, gateway::Gateway& gateway,
+                                               bool refuses_with_403) {
+  const auto& asking = stream.request();
+  const auto method = asking.headers.find("X-Forwarded-Method");
+  const auto target = asking.headers.find("X-Forwarded-Uri");
   if (method.count != 1 || target.count != 1 || !target.value.starts_with('/')) {
     gateway::Problem problem{400, "ARGUMENT_INVALID",
                              "Describe the request in one X-Forwarded-Method and one X-Forwarded-Uri."};
     co_return std::move(problem);
   }
-  http::Head original;
+  http::RequestHead original;
   original.method = method.value;
   original.target = target.value;
-  original.host = asking.find("X-Forwarded-Host").value;
-  original.fields = asking.fields;
-  co_await gateway.judge(exchange, original, forbids);
+  original.host = asking.headers.get("X-Forwarded-Host");
+  original.headers = asking.headers;
+  co_await gateway.authorize(stream, original, refuses_with_403);
   co_return std::nullopt;
 }
 
-http::Task<Result<std::string>> charge_limit(http::Signal& signal, std::shared_ptr<const gateway::Plan> plan,
-                                             const Arguments& given) {
+io::Task<Result<std::string>> charge_limit(io::Signal& signal, std::shared_ptr<const gateway::Plan> plan,
+                                           const Arguments& given) {
   Admission admission;
   const gateway::PlannedLimit* limit = nullptr;
-  const auto added = ledger::guarded([&] {
+  const auto added = guarded([&] {
     given.allow_only({"limit", "key", "cost", "token"});
     const auto name = given.text("limit").value_or("");
     const auto found = std::ranges::find(plan->limits, name, [](const auto& each) { return each.settings.name; });
-    if (found == plan->limits.end()) ledger::refuse("there is no limit " + json_quoted(name));
+    if (found == plan->limits.end()) refuse("there is no limit " + json_quoted(name));
     limit = &*found;
     if (limit->settings.limit.algorithm == Algorithm::concurrent)
-      ledger::refuse("a concurrent limit needs to see its request end");
+      refuse("a concurrent limit needs to see its request end");
     const auto key = given.text("key").value_or("");
     given.refuse_empty();
-    if (key.empty() && !limit->settings.by.empty()) ledger::refuse("this limit needs a key");
+    if (key.empty() && !limit->settings.by.empty()) refuse("this limit needs a key");
     admission.add({*quota_for_key(*limit, key).limiter, limit->settings.by.empty() ? "" : "key " + key,
                    given.integer("cost", 0, Limit::max_quota).value_or(1)});
   });
   if (!added) co_return added.error();
   admission.on_turn(signal.waker());
-  while (admission.poll() == Admission::Status::waiting) {
-    if (!co_await signal.wait(http::now() + admission.poll_after()) &&
-        signal.loop().phase() == http::Loop::Phase::aborting)
-      break;
-  }
+  const auto never = [] { return false; };
+  if (admission.poll() == Admission::Status::waiting) co_await counters::await_admission(admission, signal, never);
   const auto& decision = admission.decision(0);
-  if (decision.without_store) limit->counts.without_store.add();
   if (admission.is_asking() || decision.verdict == Verdict::unavailable) {
+    if (decision.without_store) limit->counts.without_store.add();
     Error failure{"the limit cannot be counted now"};
     co_return std::move(failure);
   }
-  auto& refusals = limit->settings.shadow ? limit->counts.shadow_refused : limit->counts.refused;
-  (decision ? limit->counts.allowed : refusals).add();
+  limit->counts.count(decision, limit->settings.shadow);
   co_return concat(R"({"allowed":)", decision || limit->settings.shadow ? "true" : "false", R"(,"remaining":)",
                    decision.remaining, R"(,"retry_after":)",
                    decision.verdict == Verdict::never_fits ? "null" : in_seconds(decision.retry_after),

@@ -8,10 +8,11 @@
 namespace semel::admin {
 
 /// Forward authentication: judges the request that the X-Forwarded-* headers describe.
-http::Task<gateway::Refusal> judge_for_proxy(http::Exchange& exchange, gateway::Gateway& gateway, bool forbids);
+io::Task<gateway::Refusal> authorize_for_proxy(http::ServerStream& stream, gateway::Gateway& gateway,
+                                               bool refuses_with_403);
 
 /// Charges one limit under a key of the caller's choice.
-http::Task<Result<std::string>> charge_limit(http::Signal& signal, std::shared_ptr<const gateway::Plan> plan,
-                                             const Arguments& given);
+io::Task<Result<std::string>> charge_limit(io::Signal& signal, std::shared_ptr<const gateway::Plan> plan,
+                                           const Arguments& given);
 
 }  // namespace semel::admin

@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "http/stored.hpp"
 #include "ledger/checks.hpp"
 
 namespace semel::admin {
@@ -23,14 +24,13 @@ std::optional<Time> read_moment(const std::optional<std::string>& text) {
   if (const auto ago = parse_duration(*text)) return wall_clock().now() - *ago;
   const auto time = parse_time(*text);
   if (!time)
-    ledger::refuse(
-        concat("\"", printable(*text), R"(" is neither a time such as 2027-01-31T12:00:00Z nor an age such as 2h)"));
+    refuse(concat("\"", printable(*text), R"(" is neither a time such as 2027-01-31T12:00:00Z nor an age such as 2h)"));
   return time;
 }
 
 ledger::MessageFilter filter_for(const MessageChoice& choice) {
   const auto state = choice.state ? ledger::message_state_named(*choice.state) : std::nullopt;
-  if (choice.state && !state) ledger::refuse("the state must be pending, dead, delivered or discarded");
+  if (choice.state && !state) refuse("the state must be pending, dead, delivered or discarded");
   if (choice.id) ledger::check_name("the id", *choice.id);
   if (choice.destination) ledger::check_name("the destination", *choice.destination);
   return {choice.id, choice.destination, state, read_moment(choice.since), read_moment(choice.until), choice.before};
@@ -53,7 +53,7 @@ std::int64_t for_each_page(Ledger& ledger, ledger::MessageFilter filter, std::in
 std::optional<MessageRecord> only_message(Ledger& ledger, ledger::MessageFilter filter) {
   filter.limit = 2;
   auto found = ledger.session().outbox->list(filter);
-  if (found.size() > 1) ledger::refuse("several destinations have a message with this id; name the destination");
+  if (found.size() > 1) refuse("several destinations have a message with this id; name the destination");
   return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
 }
 
@@ -78,17 +78,17 @@ json::object message_summary(const MessageRecord& record) {
 
 ledger::MessageFilter filter_to_remedy(Ledger& ledger, const MessageChoice& choice) {
   if (!choice.id && !choice.destination && !choice.state && !choice.since && !choice.until) {
-    ledger::refuse("name a message, or choose some by destination, state, since or until");
+    refuse("name a message, or choose some by destination, state, since or until");
   }
   auto filter = filter_for(choice);
   if (filter.id) {
     const auto record = only_message(ledger, filter);
-    if (!record) ledger::refuse(concat("there is no message ", json_quoted(*filter.id)));
+    if (!record) refuse(concat("there is no message ", json_quoted(*filter.id)));
     filter.state = record->state;
   }
   filter.state = filter.state.value_or(MessageState::dead);
   if (filter.state != MessageState::dead && filter.state != MessageState::pending) {
-    ledger::refuse(concat("a message that was ", name_of(*filter.state), " cannot be changed"));
+    refuse(concat("a message that was ", name_of(*filter.state), " cannot be changed"));
   }
   return filter;
 }
@@ -98,7 +98,7 @@ Time too_old_to_retry() { return wall_clock().now() - ledger::event_id_retention
 void refuse_if_old(const std::vector<MessageRecord>& records) {
   if (std::ranges::none_of(records, [old = too_old_to_retry()](const auto& each) { return each.created_at < old; }))
     return;
-  ledger::refuse(
+  refuse(
       "a message is older than the 30 days for which recipients keep ids, so it could take effect twice; force it, or "
       "choose newer ones");
 }
@@ -113,7 +113,7 @@ void refuse_if_any_is_old(Ledger& ledger, ledger::MessageFilter filter) {
 
 Result<std::int64_t> list_messages(Ledger& ledger, const MessageChoice& choice, std::int64_t limit,
                                    const std::function<void(json::object)>& each) {
-  return ledger::guarded([&] {
+  return guarded([&] {
     return for_each_page(ledger, filter_for(choice), limit, [&](const std::vector<MessageRecord>& page) {
       for (const auto& record : page) each(message_summary(record));
     });
@@ -121,7 +121,7 @@ Result<std::int64_t> list_messages(Ledger& ledger, const MessageChoice& choice, 
 }
 
 Result<json::value> show_message(Ledger& ledger, const MessageChoice& choice) {
-  return ledger::guarded([&]() -> json::value {
+  return guarded([&]() -> json::value {
     const auto record = only_message(ledger, filter_for(choice));
     if (!record) return nullptr;
     const auto content = ledger.session().outbox->read(record->number);
@@ -133,8 +133,8 @@ Result<json::value> show_message(Ledger& ledger, const MessageChoice& choice) {
     for (const auto& [at, status, error] : content.failures) add(at, status, error);
     if (record->state == MessageState::delivered) add(*record->ended_at, record->status, {});
     // The query and the headers can hold credentials.
-    shown["request"] = text_or_null(
-        std::string_view(content.head).substr(0, std::min(content.head.find('?'), content.head.find(" HTTP/"))));
+    const auto head = http::request_from_stored(content.head);
+    shown["request"] = text_or_null(content.head.empty() ? "" : concat(head.method, " ", head.path()));
     const bool is_text = is_utf8(content.payload);
     shown[is_text ? "payload" : "payload_hex"] = is_text ? content.payload : to_hex(content.payload);
     return shown;
@@ -142,7 +142,7 @@ Result<json::value> show_message(Ledger& ledger, const MessageChoice& choice) {
 }
 
 Result<Remedied> remedy_messages(Ledger& ledger, const MessageChoice& choice, Remedy remedy, std::string_view who) {
-  return ledger::guarded([&] {
+  return guarded([&] {
     const auto filter = filter_to_remedy(ledger, choice);
     // Searching all the rest again at each cursor would take quadratic time.
     if (remedy == Remedy::retry && !filter.before) refuse_if_any_is_old(ledger, filter);
@@ -167,7 +167,7 @@ Result<Remedied> remedy_messages(Ledger& ledger, const MessageChoice& choice, Re
     };
     if (for_each_page(ledger, filter, max_remedied, change) < max_remedied) done.next.reset();
     if (filter.id && done.changed == 0)
-      throw ledger::Failure("the message is being sent just now; look at it again", Error::Kind::conflict);
+      throw Failure("the message is being sent just now; look at it again", Error::Kind::conflict);
     return done;
   });
 }

@@ -23,7 +23,7 @@ std::string_view fault_of(const ledger::StockItem& item) {
 }  // namespace
 
 Result<boost::json::value> list_stock(Ledger& ledger, const std::string& after, std::int64_t limit) {
-  return ledger::guarded([&] {
+  return guarded([&] {
     ledger::check_name("the sku", after, 0);
     const auto items = ledger.session().stock->list(after, limit);
     boost::json::array all;
@@ -43,7 +43,7 @@ Result<boost::json::value> set_stock(Ledger& ledger, const std::string& sku, std
 
 Result<boost::json::value> audit_stock(Ledger& ledger, const std::function<void(std::int64_t)>& progress) {
   constexpr std::int64_t page = 5'000;
-  return ledger::guarded([&] {
+  return guarded([&] {
     boost::json::array faults;
     std::int64_t checked = 0;
     for (std::string last;; progress(checked)) {

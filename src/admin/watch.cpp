@@ -22,20 +22,21 @@ boost::json::array ranking_json(const gateway::Traffic::Ranking& ranking) {
 }  // namespace
 
 bool is_configured(const gateway::Plan& plan, const std::string& destination) {
-  return std::ranges::any_of(plan.targets, [&](const auto& target) { return target->settings.name == destination; });
+  return std::ranges::any_of(plan.settings.destinations,
+                             [&](const auto& each) { return each.destination.name == destination; });
 }
 
 Sample Sample::take(const gateway::Plan& plan, ledger::KeyStore& keys, Ledger& ledger, bool writes) {
   Sample sample;
   for (const auto& each : plan.budgets) sample.budgets[each.settings.name] = each.budget->balances();
-  sample.ledger_up = static_cast<bool>(ledger::guarded([&] {
-    if (writes) ledger::or_throw(keys.probe());
-    sample.unknown_keys = ledger::or_throw(keys.count_unknown());
+  sample.ledger_up = static_cast<bool>(guarded([&] {
+    if (writes) or_throw(keys.probe());
+    sample.unknown_keys = or_throw(keys.count_unknown());
     sample.sold_out = ledger.session().stock->count_sold_out();
     sample.backlogs = ledger.session().outbox->backlog();
   }));
-  for (const auto& target : plan.targets) {
-    const auto& name = target->settings.name;
+  for (const auto& each : plan.settings.destinations) {
+    const auto& name = each.destination.name;
     if (std::ranges::count(sample.backlogs, name, &ledger::Backlog::destination) == 0)
       sample.backlogs.push_back({name});
   }

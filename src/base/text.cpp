@@ -5,7 +5,7 @@
 
 namespace semel {
 
-char* detail::extend(std::string& out, std::size_t by) {
+char* extend(std::string& out, std::size_t by) {
   const auto start = out.size();
   out.append(by, 0);
   return out.data() + start;

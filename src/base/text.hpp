@@ -58,6 +58,9 @@ std::string printable(std::string_view text);
 std::string to_hex(std::string_view bytes);
 std::optional<std::string> from_hex(std::string_view text);
 
+/// Makes `out` longer, and returns where the new part starts.
+char* extend(std::string& out, std::size_t by);
+
 namespace detail {
 
 class Digits {
@@ -76,9 +79,6 @@ class Digits {
 inline Digits piece(std::integral auto number) { return Digits(static_cast<std::int64_t>(number)); }
 void piece(char) = delete;
 [[gnu::always_inline]] inline std::string_view piece(const char* text) { return {text, __builtin_strlen(text)}; }
-
-/// Makes `out` longer, and returns where the new part starts.
-char* extend(std::string& out, std::size_t by);
 
 // Inlined, so that copying a literal is a few stores.
 [[gnu::always_inline]] inline void append_pieces(std::string& out, const auto&... pieces) {

@@ -37,6 +37,9 @@ Result<TlsContext> TlsContext::for_server(const std::string& certificate, const 
   TlsContext tls(SSL_CTX_new(TLS_server_method()));
   auto* context = tls.context_.get();
   if (SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20") != 1) return openssl_error("ciphers", "");
+  // AES-128 is the quickest. A client that asks for ChaCha20 first has no AES instructions, and gets its wish.
+  SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
+  SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
   if (SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM) != 1) return openssl_error("key", key);
   if (SSL_CTX_use_certificate_chain_file(context, certificate.c_str()) != 1) {
     return openssl_error("certificate", certificate);

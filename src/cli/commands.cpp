@@ -8,7 +8,8 @@
 
 #include "admin/token.hpp"
 #include "base/text.hpp"
-#include "gateway/server.hpp"
+#include "instance/instance.hpp"
+#include "io/system/platform.hpp"
 
 namespace semel::cli {
 
@@ -62,7 +63,7 @@ void print_record(const boost::json::object& record, bool as_json) {
 Result<> check(const config::Flags& flags) {
   const auto settings = config::load(flags);
   if (!settings) return settings.error();
-  if (auto loaded = gateway::Server::check(*settings); !loaded) return loaded;
+  if (auto loaded = Instance::check(io::system_platform(), *settings); !loaded) return loaded;
   if (auto usable = choose_store(settings->ledger)->check(); !usable) return usable;
   if (const auto counters = open_counters(settings->counters, IfAway::fail); !counters) return counters.error();
   if (auto token = settings->admin ? admin::check_token(*settings->admin) : Result<>(); !token) return token;

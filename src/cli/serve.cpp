@@ -1,14 +1,15 @@
 #include <csignal>
 
-#include "admin/server.hpp"
+#include "base/failure.hpp"
+#include "base/line_file.hpp"
 #include "base/log.hpp"
+#include "base/metrics.hpp"
 #include "base/process_limits.hpp"
 #include "base/text.hpp"
 #include "cli/allocator.hpp"
 #include "cli/commands.hpp"
-#include "gateway/server.hpp"
-#include "ledger/failure.hpp"
-#include "relay/service.hpp"
+#include "instance/instance.hpp"
+#include "io/system/platform.hpp"
 
 namespace semel::cli {
 namespace {
@@ -25,33 +26,27 @@ sigset_t take_over_signals() {
   return signals;
 }
 
-void log_warnings(const gateway::Server& server) {
-  for (const auto& warning : server.settings().warnings) log::warn(warning);
+void log_warnings(const Instance& instance) {
+  for (const auto& warning : instance.settings().warnings) log::warn(warning);
 }
 
 constexpr metrics::Family reloads{"semel_reloads_total", metrics::Kind::counter, "Reloads of the settings."};
 
-/// What runs. The admin listener is optional.
-struct Parts {
-  gateway::Server& server;
-  relay::Service& relay;
-  admin::Server* admin;
-};
-
-void reload(const Parts& parts, const config::Flags& flags) {
+void reload(Instance& instance, const config::Flags& flags) {
   auto settings = config::load(flags);
-  const auto reloaded = settings ? parts.server.reload(std::move(*settings)) : settings.error();
+  const auto reloaded = settings ? instance.reload(std::move(*settings)) : settings.error();
   series(reloads, {{"result", reloaded ? "done" : "failed"}}).add();
-  if (!reloaded) return log::error("reload failed, and the old settings go on: " + reloaded.error().message);
-  parts.relay.use(parts.server.plan()->targets);
-  if (parts.admin != nullptr) parts.admin->use(parts.server.plan());
-  log_warnings(parts.server);
+  if (!reloaded) {
+    log::error("reload failed, and the old settings go on: " + reloaded.error().message);
+    return;
+  }
+  log_warnings(instance);
   log::info("reloaded");
 }
 
 /// False if the time ran out, or another signal asked to stop.
-bool wait_until(const auto& done, Duration patience, const sigset_t& signals) {
-  const Time deadline = steady_clock().now() + patience;
+bool wait_until(const auto& done, Duration timeout, const sigset_t& signals) {
+  const Time deadline = steady_clock().now() + timeout;
   const timespec pause{0, 10'000'000};
   while (!done()) {
     const int signal = sigtimedwait(&signals, nullptr, &pause);
@@ -60,15 +55,14 @@ bool wait_until(const auto& done, Duration patience, const sigset_t& signals) {
   return true;
 }
 
-void drain(const Parts& parts, const sigset_t& signals) {
-  const auto& settings = parts.server.settings();
-  if (parts.admin != nullptr) parts.admin->begin_draining();
+void drain(Instance& instance, const sigset_t& signals) {
+  const auto& settings = instance.settings();
+  instance.announce_stop();
   // A load balancer needs a while to see that /readyz fails.
   wait_until([&] { return settings.drain_delay == Duration::zero(); }, settings.drain_delay, signals);
-  parts.server.drain();
-  parts.relay.drain();
+  instance.drain();
   log::info("draining");
-  if (!wait_until([&] { return parts.server.drained() && parts.relay.drained(); }, settings.drain_timeout, signals)) {
+  if (!wait_until([&] { return instance.drained(); }, settings.drain_timeout, signals)) {
     log::warn("cutting short the requests that are still running");
   }
 }
@@ -80,30 +74,21 @@ Result<> serve(const config::Flags& flags) {
   allow_all_descriptors();
   connect_allocator();
   log::write_in_background();
-  auto served = ledger::guarded([&] {
-    using ledger::or_throw;
+  auto served = guarded([&] {
     auto settings = or_throw(config::load(flags));
     const auto counters = or_throw(open_counters(settings.counters, IfAway::start_without));
     const auto store = choose_store(settings.ledger);
-    ledger::KeyLedger keys(or_throw(store->open_keys(ledger::Store::User::service)), steady_clock(),
-                           settings.max_ledger_size);
-    auto messages = or_throw(store->open_ledger(ledger::Store::User::service));
-    const auto server = or_throw(gateway::Server::start(std::move(settings), counters, keys));
-    const auto admin =
-        server->settings().admin ? or_throw(admin::Server::start(server->plan(), server->common(), *store)) : nullptr;
-    const relay::Bounds bounds{server->common().sizing.relay_attempts,
-                               static_cast<std::int64_t>(server->settings().max_buffered / 4)};
-    relay::Service relay(std::move(messages), server->plan()->targets, bounds);
+    auto instance = or_throw(Instance::start(io::system_platform(), std::move(settings), *store, counters));
 
-    log_warnings(*server);
-    if (admin) log::info("admin on http://" + admin->address().text());
-    const auto address = concat(server->settings().tls ? "https://" : "http://", server->address().text());
-    log::info(concat(server->settings().has_gateway() ? "listening on " + address : "relaying", " with the ledger ",
+    log_warnings(instance);
+    if (const auto admin = instance.admin_address()) log::info("admin on http://" + admin->text());
+    const auto address = concat(instance.settings().tls ? "https://" : "http://", instance.address().text());
+    log::info(concat(instance.settings().has_gateway() ? "listening on " + address : "relaying", " with the ledger ",
                      store->name()));
-    const Parts parts{*server, relay, admin.get()};
     series(reloads, {{"result", "failed"}});
-    for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload(parts, flags);
-    drain(parts, signals);
+    int signal = 0;
+    while (sigwait(&signals, &signal) == 0 && signal == SIGHUP) reload(instance, flags);
+    drain(instance, signals);
   });
   log::stop_writing_in_background();
   log::LineFile::await_all_closed(std::chrono::seconds{2});

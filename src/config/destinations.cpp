@@ -28,7 +28,7 @@ void read_generic_scheme(const Value& section, WebhookScheme& scheme) {
   scheme.header = section["header"].header_name();
   if (const auto v = section["prefix"]) {
     scheme.prefix = v.text();
-    if (!http::is_field_value(scheme.prefix) || scheme.prefix.find(',') != std::string::npos)
+    if (!http::is_header_value(scheme.prefix) || scheme.prefix.find(',') != std::string::npos)
       v.fail("holds a comma or a control character");
   }
   if (const auto v = section["encoding"]) scheme.base64 = v.choice({"hex", "base64"}) == 1;

@@ -13,7 +13,7 @@ KeyPart read_key_part(const Value& item) {
   auto name = trim(text);
   const auto kind = lowered(trim(cut(name, ':')));
   name = trim(name);
-  if (kind == "header" && http::is_field_name(name)) return {KeyPart::Kind::header, std::string(name)};
+  if (kind == "header" && http::is_header_name(name)) return {KeyPart::Kind::header, std::string(name)};
   if (kind == "param" && !name.empty()) return {KeyPart::Kind::param, std::string(name)};
   return {static_cast<KeyPart::Kind>(item.choice({"caller", "route", "ip", "tenant", "header:NAME", "param:NAME"}))};
 }

@@ -105,9 +105,9 @@ std::size_t read_prefix(const Value& value, const rules::RoutePattern& pattern) 
 
 void read_set_headers(const Value& section, bool verifies_callers, RouteSettings& route) {
   for (const auto& [name, entry] : section.members()) {
-    if (!http::is_field_name(name) || http::is_framing_field(name)) entry.fail("this header cannot be set");
+    if (!http::is_header_name(name) || http::is_framing_header(name)) entry.fail("this header cannot be set");
     const auto value = entry.text();
-    if (!http::is_field_value(value)) entry.fail("holds a line break or another control character");
+    if (!http::is_header_value(value)) entry.fail("holds a line break or another control character");
     const bool secret = entry.uses_environment() || IdempotencySettings{}.may_be_credential(name);
     if (secret && !verifies_callers) {
       entry.fail("a secret here needs require_identity = true, or anyone who reaches the gateway could use it");

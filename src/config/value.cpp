@@ -141,7 +141,7 @@ std::size_t Value::choice(const Names& names) const {
 
 std::string Value::header_name() const {
   std::string name(trim(text()));
-  if (!http::is_field_name(name) || http::is_framing_field(name)) {
+  if (!http::is_header_name(name) || http::is_framing_header(name)) {
     fail(concat("\"", printable(name), "\" is not the name of a header that can be used here"));
   }
   return name;

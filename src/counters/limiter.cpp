@@ -82,10 +82,15 @@ void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::
   shared->ask(std::move(asked), at, answer);
 }
 
+/// In memory, steady_clock() is what the limiter would use anyway, and quicker without a wrapper.
+bool has_own_clock(const LimiterOptions& options) {
+  return options.clock != nullptr && (options.store || options.clock != &steady_clock());
+}
+
 }  // namespace
 
 Limiter::Limiter(const Limit& limit, const LimiterOptions& options)
-    : forward_clock_(options.clock != nullptr ? std::make_unique<ForwardClock>(*options.clock) : nullptr),
+    : forward_clock_(has_own_clock(options) ? std::make_unique<ForwardClock>(*options.clock) : nullptr),
       clock_(forward_clock_ ? forward_clock_.get() : &steady_clock()),
       table_(counters::make_memory_table(validated(limit, options.store != nullptr), options)),
       shared_(options.store ? std::make_unique<counters::SharedLimit>(limit, options) : nullptr) {}

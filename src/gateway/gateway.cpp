@@ -1,14 +1,36 @@
 #include "gateway/gateway.hpp"
 
-#include "gateway/metering.hpp"
+#include "gateway/limits/rate_limit_headers.hpp"
+#include "gateway/llm/metering.hpp"
 #include "gateway/phases.hpp"
-#include "gateway/reply.hpp"
+#include "gateway/responses/respond.hpp"
 
 namespace semel::gateway {
+namespace {
 
-Gateway::Gateway(http::Loop& loop, Common& common, http::Capacity& capacity, std::shared_ptr<const Plan> plan)
-    : services_{loop, http::Upstreams(loop, common.sizing.idle_upstream_connections), LedgerQueue(common.ledger, loop),
-                http::Clients(loop, capacity)},
+io::Task<Refusal> run_phases(Request& request, Metering& metering) {
+  if (auto refusal = find_route(request)) co_return std::move(refusal);
+  if (request.route_settings().webhook && !request.is_forward_auth) co_return co_await accept_webhook(request);
+  co_await identify(request);
+  if (auto refusal = take_place(request)) co_return std::move(refusal);
+  if (auto refusal = co_await metering.read_call()) co_return std::move(refusal);
+
+  add_limits(request, request.route_settings().limits);
+  metering.reserve_tokens();
+  if (auto refusal = co_await admit(request)) co_return std::move(refusal);
+  if (auto refusal = require_identity(request)) co_return std::move(refusal);
+  metering.begin();
+
+  if (request.is_forward_auth) co_return std::nullopt;
+  if (is_keyed(request)) co_return co_await forward_once(request);
+  co_return co_await forward(request);
+}
+
+}  // namespace
+
+Gateway::Gateway(io::Loop& loop, Common& common, http::Capacity& capacity, std::shared_ptr<const Plan> plan)
+    : services_{loop, http::Client(loop, common.sizing.idle_upstream_connections), LedgerQueue(common.ledger, loop),
+                http::Downstreams(loop, capacity)},
       tally_(common.traffic.add_tally()) {
   use(std::move(plan));
 }
@@ -19,62 +41,48 @@ void Gateway::use(std::shared_ptr<const Plan> plan) {
   plan_ = {holder, holder->get()};
 }
 
-http::Task<> Gateway::handle(http::Exchange& exchange) {
-  Request request{exchange, exchange.request(), services_, plan_};
+io::Task<> Gateway::handle(http::ServerStream& stream) {
   const Time started = start_time();
-  Admission admission;
-
-  Refusal refusal = find_route(request);
-  const bool is_webhook = !refusal && request.route_settings().webhook;
-  if (!refusal && !is_webhook) co_await identify(request);
-  if (!refusal) refusal = take_place(request);
-  const auto metering = refusal || is_webhook ? nullptr : Metering::of(request);
-  if (is_webhook && !refusal) {
-    refusal = co_await accept_webhook(request, admission);
-  } else if (!refusal) {
-    // A stranger's body is not read and takes nothing from a budget, but still counts against the limits.
-    if (metering && !require_identity(request)) refusal = co_await metering->read_call();
-    if (!refusal) refusal = co_await apply_limits(request, request.route_settings().limits, admission);
-    if (!refusal) refusal = require_identity(request);
-    if (!refusal) {
-      auto forwarding = is_keyed(request) ? forward_once(request) : forward(request);
-      refusal = co_await forwarding;
-    }
-  }
+  Request request{stream, stream.request(), services_, plan_};
+  Metering metering(request);
+  const auto refusal = co_await run_phases(request, metering);
   if (refusal) send_problem(request, *refusal);
+  metering.settle();
   record(request, started);
 }
 
-void Gateway::refuse(http::Exchange& exchange, const http::Fault& fault) {
-  Request request{exchange, exchange.request(), services_, plan_, exchange.client().address};
+void Gateway::refuse(http::ServerStream& stream, const http::Fault& fault) {
+  Request request{.stream = stream,
+                  .head = stream.request(),
+                  .services = services_,
+                  .plan = plan_,
+                  .client = stream.peer().address};
   send_problem(request, problem_for(fault));
   record(request, start_time());
 }
 
-http::Task<> Gateway::judge(http::Exchange& exchange, const http::Head& original, bool forbids) {
-  Request request{.exchange = exchange,
+io::Task<> Gateway::authorize(http::ServerStream& stream, const http::RequestHead& original, bool refuses_with_403) {
+  const Time started = start_time();
+  Request request{.stream = stream,
                   .head = original,
                   .services = services_,
                   .plan = plan_,
-                  .only_asked = true,
+                  .is_forward_auth = true,
                   .outcome = "allowed"};
-  const Time started = start_time();
-  Admission admission;
-  Refusal refusal = find_route(request);
-  if (!refusal) co_await identify(request);
-  if (!refusal) refusal = co_await apply_limits(request, request.route_settings().limits, admission);
-  if (!refusal) refusal = require_identity(request);
+  Metering metering(request);
+  auto refusal = co_await run_phases(request, metering);
   if (refusal) {
-    if (forbids && refusal->status != 401 && refusal->status < 500) refusal->status = 403;
+    if (refuses_with_403 && refusal->status != 401 && refusal->status < 500) refusal->status = 403;
     send_problem(request, *refusal);
   } else {
-    exchange.begin_reply(200, "OK") += request.standing.fields;
-    exchange.end_with({});
+    http::ResponseHead allowed{200};
+    add_rate_limit_headers(allowed.headers, request);
+    stream.respond(std::move(allowed), {});
   }
   record(request, started);
 }
 
-Time Gateway::start_time() const { return plan_->access_log || plan_->settings.admin ? steady_clock().now() : Time{}; }
+Time Gateway::start_time() const { return plan_->access_log || plan_->settings.admin ? services_.loop.now() : Time{}; }
 
 void Gateway::record(const Request& request, Time started) {
   write_access_log(request, started);
@@ -83,7 +91,7 @@ void Gateway::record(const Request& request, Time started) {
   const auto& route = (request.route != nullptr ? request.route_settings() : request.settings().unmatched).match;
   auto& [durations, outcomes] = counts_[route];
   if (durations == nullptr) durations = &request_durations(route);
-  durations->observe(steady_clock().now() - started);
+  durations->observe(services_.loop.now() - started);
   auto known = std::ranges::find(outcomes, request.outcome, [](const auto& each) { return each.first; });
   if (known == outcomes.end()) known = outcomes.emplace(known, request.outcome, &request_count(route, request.outcome));
   known->second->add();

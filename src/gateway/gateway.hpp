@@ -5,16 +5,19 @@
 
 #include "gateway/request.hpp"
 #include "gateway/sizing.hpp"
-#include "gateway/traffic.hpp"
+#include "gateway/telemetry/traffic.hpp"
 #include "http/server.hpp"
 
 namespace semel::gateway {
 
 /// What all threads' gateways use together.
 struct Common {
+  Common(ledger::KeyLedger& keys, const Sizing& shares, const Platform& platform)
+      : ledger(keys), sizing(shares), capacity(shares.threads, shares.spare_connections, platform.random_number()) {}
+
   ledger::KeyLedger& ledger;
   const Sizing sizing;
-  http::Capacity capacity{sizing.threads, sizing.spare_connections};
+  http::Capacity capacity;
   Traffic traffic;
 };
 
@@ -22,20 +25,21 @@ struct Common {
 class Gateway final : public http::Handler {
  public:
   /// `capacity` is that of the listener whose connections it gets.
-  Gateway(http::Loop& loop, Common& common, http::Capacity& capacity, std::shared_ptr<const Plan> plan);
+  Gateway(io::Loop& loop, Common& common, http::Capacity& capacity, std::shared_ptr<const Plan> plan);
 
-  http::Clients& clients() { return services_.clients; }
+  http::Downstreams& downstreams() { return services_.downstreams; }
+  io::Offload& offload() { return services_.offload; }
 
   void use(std::shared_ptr<const Plan> plan);
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
 
   const http::ServerOptions& options() const override { return plan_->server; }
-  http::Task<> handle(http::Exchange& exchange) override;
-  void refuse(http::Exchange& exchange, const http::Fault& fault) override;
+  io::Task<> handle(http::ServerStream& stream) override;
+  void refuse(http::ServerStream& stream, const http::Fault& fault) override;
 
-  /// Applies the limits to a request that another proxy has, and answers 200 or the refusal. With `forbids`, a
-  /// refusal's status is 403, which is all that nginx takes.
-  http::Task<> judge(http::Exchange& exchange, const http::Head& original, bool forbids);
+  /// Forward authentication: applies the limits to a request that another proxy has, and answers 200 or the refusal.
+  /// nginx takes no other refusal than 403.
+  io::Task<> authorize(http::ServerStream& stream, const http::RequestHead& original, bool refuses_with_403);
 
  private:
   struct RouteCounts {

@@ -2,18 +2,19 @@
 
 #include <coroutine>
 
-#include "http/loop.hpp"
+#include "io/loop.hpp"
 #include "ledger/key_ledger.hpp"
 
 namespace semel::gateway {
 
-/// One loop's way to the ledger. What one turn of the loop asks for is handed over together, at the turn's end.
+/// One loop's way to the ledger. What one turn of the loop asks for is handed over together, at the turn's end. A
+/// coroutine that awaits `commit` goes on once its operation is durable or has failed.
 class LedgerQueue {
  public:
-  LedgerQueue(ledger::KeyLedger& ledger, http::Loop& loop) : ledger_(ledger), loop_(loop) {}
+  LedgerQueue(ledger::KeyLedger& ledger, io::Loop& loop) : ledger_(ledger), loop_(loop) {}
 
   template <class Operation>
-  struct [[nodiscard]] Durable : std::suspend_always {
+  struct [[nodiscard]] Commit : std::suspend_always {
     LedgerQueue& queue;
     std::vector<Operation*>& list;
     Operation& operation;
@@ -27,15 +28,15 @@ class LedgerQueue {
     }
   };
 
-  Durable<ledger::Claim> commit(ledger::Claim& claim) { return {{}, *this, batch_.claims, claim}; }
-  Durable<ledger::Event> commit(ledger::Event& event) { return {{}, *this, batch_.events, event}; }
-  Durable<ledger::Settlement> commit(ledger::Settlement& settlement) {
+  Commit<ledger::Claim> commit(ledger::Claim& claim) { return {{}, *this, batch_.claims, claim}; }
+  Commit<ledger::Event> commit(ledger::Event& event) { return {{}, *this, batch_.events, event}; }
+  Commit<ledger::Settlement> commit(ledger::Settlement& settlement) {
     return {{}, *this, batch_.settlements, settlement};
   }
 
  private:
   ledger::KeyLedger& ledger_;
-  http::Loop& loop_;
+  io::Loop& loop_;
   ledger::KeyLedger::Batch batch_;
 };
 

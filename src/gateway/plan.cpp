@@ -1,5 +1,6 @@
 #include "gateway/plan.hpp"
 
+#include "base/digest.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
@@ -31,7 +32,7 @@ Result<> plan_routes(Plan& plan) {
   return {};
 }
 
-Result<> load_files(Plan& plan, const Plan* previous, Plan::Use use) {
+Result<> load_files(const Platform& platform, Plan& plan, const Plan* previous, Plan::Use use) {
   const auto& settings = plan.settings;
   if (settings.tls) {
     auto tls = TlsContext::for_server(settings.tls->certificate, settings.tls->key);
@@ -41,7 +42,7 @@ Result<> load_files(Plan& plan, const Plan* previous, Plan::Use use) {
   if (const auto& jwt = settings.identity.jwt) {
     // Keys that were fetched are kept, so that a reload does not depend on their server being up.
     const bool keep = previous != nullptr && jwt->jwks_url && previous->settings.identity.jwt == jwt;
-    auto tokens = keep ? previous->tokens : TokenVerifier::make(*jwt);
+    auto tokens = keep ? previous->tokens : TokenVerifier::make(platform, *jwt);
     if (!tokens) return tokens.error();
     plan.tokens = std::move(*tokens);
   }
@@ -60,6 +61,7 @@ Result<> load_files(Plan& plan, const Plan* previous, Plan::Use use) {
 Quota plan_quota(const Plan& plan, const config::LimitSettings& settings, std::string_view who, const Limit& limit,
                  const Quota* old) {
   const LimiterOptions options{
+      .clock = plan.counters_clock,
       .max_memory = settings.max_memory,
       .store = plan.counters,
       .name = who.empty() ? settings.name : concat(settings.name, "@", to_hex(bytes_of(sha256({who})).substr(0, 8))),
@@ -120,30 +122,11 @@ void plan_budgets(Plan& plan, const Plan* previous) {
     for (const auto& each : previous != nullptr ? std::span(previous->budgets) : std::span<const PlannedBudget>()) {
       if (each.settings.name == settings.name) old = each.budget.get();
     }
-    const LimiterOptions options{
-        .store = plan.counters, .name = settings.name, .on_store_failure = settings.on_store_failure};
+    const LimiterOptions options{.clock = plan.counters_clock,
+                                 .store = plan.counters,
+                                 .name = settings.name,
+                                 .on_store_failure = settings.on_store_failure};
     plan.budgets.push_back({settings, std::make_unique<Budget>(settings.limits, options, old)});
-  }
-}
-
-Result<std::vector<std::shared_ptr<relay::Target>>> make_targets(const config::Settings& settings) {
-  std::vector<std::shared_ptr<relay::Target>> targets;
-  http::Origins origins;
-  for (const auto& [destination, limits, scheme] : settings.destinations) {
-    auto target = relay::Target::make(destination, scheme, origins);
-    if (!target) return target.error();
-    targets.push_back(std::move(*target));
-  }
-  return targets;
-}
-
-/// A destination is a caller of its own, unless the limit counts everyone together.
-void add_limiters(const Plan& plan, const config::DestinationSettings& settings, Destination& destination) {
-  for (const auto index : settings.limits) {
-    const auto& limit = plan.limits[index];
-    if (limit.settings.shadow) continue;
-    destination.limits.emplace_back(limit.standard.limiter,
-                                    limit.settings.by.empty() ? "" : "destination " + destination.name);
   }
 }
 
@@ -155,23 +138,18 @@ const Quota* PlannedLimit::override_for(config::Override::Kind kind, std::string
   return found == of_kind.end() ? nullptr : &found->second;
 }
 
-Result<std::shared_ptr<const Plan>> Plan::build(config::Settings settings, std::shared_ptr<CounterStore> counters,
-                                                const Plan* previous, Use use) {
+Result<std::shared_ptr<const Plan>> Plan::build(const Platform& platform, config::Settings settings,
+                                                std::shared_ptr<CounterStore> counters, const Plan* previous, Use use) {
   auto plan = std::make_shared<Plan>();
   plan->settings = std::move(settings);
   plan->counters = std::move(counters);
+  plan->counters_clock = plan->counters ? nullptr : &platform.steady_clock;
   plan->server.client_timeout = plan->settings.client_timeout;
   plan->server.idle_timeout = plan->settings.idle_timeout;
   if (const auto routes = plan_routes(*plan); !routes) return routes.error();
-  if (const auto files = load_files(*plan, previous, use); !files) return files.error();
-  auto targets = make_targets(plan->settings);
-  if (!targets) return targets.error();
+  if (const auto files = load_files(platform, *plan, previous, use); !files) return files.error();
   plan_limits(*plan, previous);
   plan_budgets(*plan, previous);
-  for (std::size_t i = 0; i < targets->size(); ++i) {
-    add_limiters(*plan, plan->settings.destinations[i], (*targets)[i]->settings);
-    plan->targets.push_back((*targets)[i]);
-  }
   return std::shared_ptr<const Plan>(std::move(plan));
 }
 

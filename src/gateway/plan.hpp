@@ -10,11 +10,10 @@
 #include "base/line_file.hpp"
 #include "base/log.hpp"
 #include "config/settings.hpp"
-#include "gateway/counts.hpp"
-#include "gateway/tokens.hpp"
+#include "gateway/identity/tokens.hpp"
+#include "gateway/telemetry/counts.hpp"
+#include "http/client.hpp"
 #include "http/server.hpp"
-#include "http/upstreams.hpp"
-#include "relay/target.hpp"
 
 namespace semel::gateway {
 
@@ -59,12 +58,15 @@ struct Plan {
   enum class Use : std::uint8_t { serving, checking };
 
   /// Takes over the counters of `previous`, whose limits change only if the whole plan could be built.
-  static Result<std::shared_ptr<const Plan>> build(config::Settings settings, std::shared_ptr<CounterStore> counters,
-                                                   const Plan* previous, Use use = Use::serving);
+  static Result<std::shared_ptr<const Plan>> build(const Platform& platform, config::Settings settings,
+                                                   std::shared_ptr<CounterStore> counters, const Plan* previous,
+                                                   Use use = Use::serving);
 
   config::Settings settings;
   /// None for memory.
   std::shared_ptr<CounterStore> counters;
+  /// None for a store, which has its own.
+  const Clock* counters_clock = nullptr;
   http::ServerOptions server;
   rules::Router router;
   std::vector<Route> routes;
@@ -73,7 +75,6 @@ struct Plan {
   std::set<std::string> webhook_methods;
   std::vector<PlannedLimit> limits;
   std::vector<PlannedBudget> budgets;
-  relay::Targets targets;
   std::shared_ptr<TokenVerifier> tokens;
   std::shared_ptr<log::LineFile> access_log;
 };

@@ -1,44 +1,33 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "gateway/bodies/held_body.hpp"
 #include "gateway/ledger_queue.hpp"
+#include "gateway/limits/charges.hpp"
 #include "gateway/plan.hpp"
-#include "http/clients.hpp"
+#include "gateway/responses/problem.hpp"
+#include "http/proxy.hpp"
+#include "io/offload.hpp"
 
 namespace semel::gateway {
 
 /// What the requests of one thread share.
 struct Services {
-  http::Loop& loop;
-  http::Upstreams upstreams;
+  io::Loop& loop;
+  http::Client client;
   LedgerQueue ledger;
-  http::Clients clients;
+  http::Downstreams downstreams;
+  /// For work whose time grows with a body.
+  io::Offload offload{loop};
   std::size_t awaited_late_replies = 0;
+
+  http::Capacity& capacity() const { return downstreams.capacity(); }
 };
-
-/// A reply of Semel's own.
-struct Problem {
-  enum class Retry : std::uint8_t { unspecified, later, never };
-
-  int status = 0;
-  std::string_view code;
-  std::string detail;
-  Retry retry = Retry::unspecified;
-  std::int64_t retry_after_seconds = 1;
-  /// The items of `violated-policies`, as JSON.
-  std::string violated;
-  /// The methods that a 405 names.
-  std::string allow;
-};
-
-/// What a phase gives when it ends the request with a problem.
-using Refusal = std::optional<Problem>;
 
 struct Identity {
   /// Scopes idempotency keys. Empty if no source gave one.
@@ -56,28 +45,26 @@ struct Identity {
   Refusal failure;
 };
 
-/// The limits' part of the reply's head.
-struct Standing {
-  std::string fields;
-  /// Where the X-RateLimit fields start in `fields`, and what they say remains.
-  std::size_t legacy_from = 0;
-  std::int64_t remaining = INT64_MAX;
+/// Lets a phase see and change what passes between the client and the upstream.
+class Filter : public http::BodyFilter {
+ public:
+  /// The request is about to be sent.
+  virtual void on_request(http::RequestHead& head) = 0;
+  virtual void on_response(http::ResponseHead& head) = 0;
 };
-
-class Metering;
 
 /// What the phases have found out about a request.
 struct Request {
-  http::Exchange& exchange;
-  const http::Head& head;
+  http::ServerStream& stream;
+  const http::RequestHead& head;
   Services& services;
   std::shared_ptr<const Plan> plan;
+  /// Another proxy has the request, and only asks whether it may pass.
+  bool is_forward_auth = false;
 
   Address client;
   bool via_trusted_proxy = false;
-  bool preflight = false;
-  /// Another proxy has the request, and only asks whether it may pass.
-  bool only_asked = false;
+  bool is_preflight = false;
   const Route* route = nullptr;
   rules::Segments segments;
   Identity identity;
@@ -85,20 +72,36 @@ struct Request {
   CallerHash caller = 0;
   /// Its place among the requests under way.
   FairShare::Hold place;
-  Standing standing;
-  /// Set if the body has been read already. Whoever sends it takes it.
-  std::string* whole_body = nullptr;
+  Charges charges;
+  /// Set once a phase has needed the whole body.
+  std::optional<HeldBody> body;
   /// Set for a call to an LLM.
-  Metering* metering = nullptr;
+  std::optional<LlmProvider> llm_provider;
+  Filter* filter = nullptr;
 
   // For the access log.
   std::string_view outcome = "forwarded";
   std::string key;
   std::string differs;
-  std::string shadow_refusals;
 
   const config::Settings& settings() const { return plan->settings; }
   const config::RouteSettings& route_settings() const { return *route->settings; }
 };
+
+/// Reads the whole body into `request.body`, unless it is there already, and refuses one of over `max_bytes`.
+io::Task<Refusal> hold_body(Request& request, std::size_t max_bytes);
+
+/// Awaits work whose time grows with the body that the request holds. For a large one it runs off the loop, so that the
+/// other requests go on.
+template <class Work>
+io::Task<> work_on_body(Request& request, const Work& work) {
+  // About a millisecond of parsing.
+  constexpr std::size_t max_bytes_on_loop = std::size_t{256} << 10;
+  if (request.body->bytes.size() <= max_bytes_on_loop) {
+    work();
+  } else {
+    co_await request.services.offload.run(work);
+  }
+}
 
 }  // namespace semel::gateway

@@ -1,5 +1,3 @@
-#include <ranges>
-
 #include "base/text.hpp"
 #include "gateway/phases.hpp"
 
@@ -14,10 +12,11 @@ std::optional<Address> parse_hop(std::string_view hop) {
 }
 
 /// The last address that no trusted proxy owns. What stands before it came from the client, which can write anything.
-Address forwarded_client(const http::Head& head, Address client, std::span<const Network> trusted) {
-  for (const auto& field : head.fields | std::views::reverse) {
-    if (!iequals(field.name, "X-Forwarded-For")) continue;
-    for (auto hops = field.value; !hops.empty();) {
+Address forwarded_client(const http::RequestHead& head, Address client, std::span<const Network> trusted) {
+  for (auto index = head.headers.size(); index > 0; --index) {
+    const auto header = head.headers[index - 1];
+    if (!iequals(header.name, "X-Forwarded-For")) continue;
+    for (auto hops = header.value; !hops.empty();) {
       const auto comma = hops.rfind(',');
       const auto hop = parse_hop(trim(hops.substr(comma + 1)));
       if (!hop) return client;
@@ -30,14 +29,14 @@ Address forwarded_client(const http::Head& head, Address client, std::span<const
 }
 
 void find_client(Request& request) {
-  const auto& peer = request.exchange.client();
+  const auto& peer = request.stream.peer();
   const auto& trusted = request.settings().trusted_proxies;
-  request.via_trusted_proxy = request.only_asked || contains(trusted, peer.address);
+  request.via_trusted_proxy = request.is_forward_auth || contains(trusted, peer.address);
   request.client = request.via_trusted_proxy ? forwarded_client(request.head, peer.address, trusted) : peer.address;
 
   static std::atomic<bool> warned{false};
   if (request.via_trusted_proxy || warned.load(std::memory_order_relaxed)) return;
-  if (request.head.find("X-Forwarded-For").count > 0 && peer.address.is_private() && !warned.exchange(true)) {
+  if (request.head.headers.has("X-Forwarded-For") && peer.address.is_private() && !warned.exchange(true)) {
     log::warn(concat(peer.address_text,
                      " sends X-Forwarded-For but is not in trusted_proxies, so all its clients count "
                      "as one; add it there if it is your load balancer"));
@@ -63,8 +62,7 @@ rules::RouteMatch match_route(const Plan& plan, std::string_view method, std::st
 Refusal guard_webhook_path(const Request& request) {
   const auto& head = request.head;
   const auto& route = request.route_settings();
-  if (route.webhook || ((head.method == "GET" || head.method == "HEAD") && !head.has_request_body()))
-    return std::nullopt;
+  if (route.webhook || ((head.is("GET") || head.is("HEAD")) && !head.has_body())) return std::nullopt;
   const auto path_of = [](std::string_view shape) { return shape.substr(shape.find(' ') + 1); };
   for (const auto& method : request.plan->webhook_methods) {
     const auto match = match_route(*request.plan, method, head.path());
@@ -84,15 +82,15 @@ Refusal guard_webhook_path(const Request& request) {
 Refusal find_route(Request& request) {
   find_client(request);
   const auto& head = request.head;
-  request.preflight = head.method == "OPTIONS" && !head.has_request_body() && head.find("Origin").count > 0 &&
-                      head.find("Access-Control-Request-Method").count > 0;
+  request.is_preflight = head.is("OPTIONS") && !head.has_body() && head.headers.has("Origin") &&
+                         head.headers.has("Access-Control-Request-Method");
 
   const auto path = head.path();
   auto match = match_route(*request.plan, head.method, path);
   request.route = &route_of(*request.plan, match);
   request.segments = std::move(match.segments);
   const auto& route = request.route_settings();
-  if (!route.upstream.url && !request.only_asked)
+  if (!route.upstream.url && !request.is_forward_auth)
     return Problem{404, "ROUTE_NOT_FOUND", "No route matches this request."};
 
   // A doubtful spelling may lead into a route's rules, but never into its exemptions or out of its part of the
@@ -108,7 +106,7 @@ Refusal find_route(Request& request) {
                    "Servers read this path in different ways. Send it without dot segments, semicolons, backslashes or "
                    "encoded slashes."};
   }
-  return request.only_asked ? std::nullopt : guard_webhook_path(request);
+  return request.is_forward_auth ? std::nullopt : guard_webhook_path(request);
 }
 
 }  // namespace semel::gateway

@@ -1,13 +1,12 @@
 #include "gateway/sizing.hpp"
 
-#include "base/process_limits.hpp"
-
 namespace semel::gateway {
 namespace {
 
 /// For the ledger, Redis, the logs, listeners and files that a reload reads.
 constexpr std::int64_t fixed_descriptors = 48;
-constexpr std::int64_t descriptors_a_thread = 4;
+/// Three for its loop, a pipe, and a name look-up.
+constexpr std::int64_t descriptors_a_thread = 6;
 
 /// A connection with a request under way takes about half of this, and the connections may have half of the memory.
 constexpr std::int64_t memory_a_connection = 40 << 10;
@@ -15,8 +14,9 @@ constexpr std::int64_t memory_a_tls_connection = 200 << 10;
 
 }  // namespace
 
-Sizing Sizing::of(const config::Settings& settings, std::int64_t descriptors, std::int64_t memory) {
-  Sizing sizing{.threads = settings.threads > 0 ? settings.threads : usable_cpus()};
+Sizing Sizing::of(const config::Settings& settings, const Resources& resources) {
+  const auto [cpus, descriptors, memory] = resources;
+  Sizing sizing{.threads = settings.threads > 0 ? settings.threads : cpus};
   sizing.spare_connections = std::clamp<std::int64_t>(descriptors / 32, 4, 1'024);
   sizing.admin_connections =
       settings.admin ? std::clamp<std::int64_t>(descriptors / (settings.has_gateway() ? 24 : 2), 4, 4'096) : 0;

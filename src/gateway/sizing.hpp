@@ -1,12 +1,13 @@
 #pragma once
 
+#include "base/platform.hpp"
 #include "config/settings.hpp"
 
 namespace semel::gateway {
 
 /// How the process's descriptors and memory are shared out, so that no part can take what another needs.
 struct Sizing {
-  static Sizing of(const config::Settings& settings, std::int64_t descriptors, std::int64_t memory);
+  static Sizing of(const config::Settings& settings, const Resources& resources);
 
   std::int64_t threads = 0;
   /// For clients' connections, and for one to an upstream beside each of their requests.

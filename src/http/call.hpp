@@ -1,64 +1,70 @@
 #pragma once
 
-#include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
-#include "http/exchange.hpp"
-#include "http/upstreams.hpp"
+#include "http/client.hpp"
 
 namespace semel::http {
 
-/// One request to another server, and its reply. Once the reply is whole, the connection goes back to the pool.
+/// One request to another server: `connect`, then a `send`, then `receive_head`, and then the stream has the body.
+///
+/// An error of the kind `failed` means that the server has certainly got nothing of the request. Every other error is
+/// of the kind `outcome_unknown`.
 class Call {
  public:
-  Call(Upstreams& upstreams, const Origin& origin, Signal& signal)
-      : upstreams_(upstreams), origin_(origin), pool_(upstreams.pool_for(origin)), signal_(&signal) {}
-  ~Call();
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
+  struct Options {
+    /// For making a connection.
+    Duration timeout{};
+    /// The request may go again, if a pooled connection turns out to have been closed.
+    bool idempotent = false;
+  };
 
-  /// See Upstreams::take_idle.
-  bool reuse_connection(bool repeatable);
-  Task<Result<>> connect(Duration timeout);
+  Call(Client& client, const Origin& origin, io::Signal& signal, Options options)
+      : client_(client), origin_(origin), signal_(&signal), options_(options) {}
+
+  /// Takes a connection from the pool, or makes one.
+  io::Task<Result<>> connect();
+
+  /// The caller then writes the body to the stream. A call that is idempotent must have none.
+  void send_head(RequestHead head);
+  /// The body has to outlive the call.
+  void send(RequestHead head, std::string_view body);
+  /// For a call that is not idempotent, and a body that the caller needs no more.
+  void send_taking(RequestHead head, std::string body);
+
+  /// Gives the time until which to wait. It is asked before each wait, and may move a body meanwhile.
+  using Deadline = std::function<Time()>;
+  /// Waits for the final response's head. The 1xx responses before it go to `interim_to`, unless that is null. After a
+  /// time-out it may be called again.
+  io::Task<Result<>> receive_head(const Deadline& deadline, ServerStream* interim_to = nullptr);
+
+  /// After `connect` has succeeded.
+  ClientStream& stream() const { return *stream_; }
+  ResponseHead& response() const { return stream_->response(); }
+  /// For a response that is not whole: its fault, or else a time-out.
+  Error error() const;
+  bool timed_out() const { return stream_ && !stream_->fault(); }
+
   /// Hands the call to another coroutine.
-  void watch(Signal& signal);
-
-  /// Returns the buffer to which the caller appends the target, " HTTP/1.1\r\n" and the fields.
-  std::string& begin_request(std::string_view method);
-  void end_head(bool chunked, std::optional<std::uint64_t> length);
-  void write_body(std::string_view piece) { writer_.write(stream(), piece, true); }
-  void end_request();
-  /// `end_head`, `write_body` and `end_request`.
-  void end_with(std::string_view body);
-  /// The same, for a body that is needed no more.
-  void end_taking(std::string body);
-
-  /// Whether the final reply's head is there. 1xx replies before it go to `client`, if one is given.
-  bool read_head(Exchange* client = nullptr);
-  std::string_view read_body() { return reader_.read_body(stream()); }
-  const Reader& reader() const { return reader_; }
-  const Head& reply() const { return reader_.head(); }
-  /// The connection ended without a byte of reply.
-  bool ended_silently() { return !heard_ && stream().ended() && stream().input().empty(); }
-
-  Stream& stream() { return connection_.stream; }
+  void watch(io::Signal& signal);
 
  private:
-  Upstreams& upstreams_;
+  void write_request();
+
+  Client& client_;
   const Origin& origin_;
-  Upstreams::Pool& pool_;
-  Signal* signal_;
-  Upstreams::Connection connection_;
-  Reader reader_;
-  BodyWriter writer_;
-  Reader::Expect expect_ = Reader::Expect::reply;
-  bool request_ended_ = false;
-  bool heard_ = false;
+  io::Signal* signal_;
+  Options options_;
+  std::unique_ptr<ClientStream> stream_;
+  RequestHead head_;
+  std::string_view body_;
+  bool is_on_pooled_connection_ = false;
 };
 
-/// The body of a 200 reply to a GET, of at most `max_bytes`.
-Task<Result<std::string>> fetch(Upstreams& upstreams, Signal& signal, const Origin& origin, std::string_view host,
-                                std::string_view target, std::size_t max_bytes, Duration timeout);
+/// The body of a 200 response to a GET, of at most `max_bytes`.
+io::Task<Result<std::string>> fetch(Client& client, io::Signal& signal, const Origin& origin, const Url& url,
+                                    std::size_t max_bytes, Duration timeout);
 
 }  // namespace semel::http

@@ -7,39 +7,15 @@
 
 namespace semel::http {
 
-Head::Found Head::find(std::string_view name) const {
-  Found found;
-  for (const auto& field : fields) {
-    if (iequals(field.name, name) && found.count++ == 0) found.value = field.value;
-  }
-  return found;
-}
-
-Head::Found Head::find_parameter(std::string_view name) const {
-  Found found;
+Headers::Found RequestHead::find_parameter(std::string_view name) const {
+  Headers::Found found;
   for (auto rest = query(); !rest.empty();) {
-    auto field = cut(rest, '&');
-    if (form_decoded(cut(field, '=')) == name && found.count++ == 0) found.value = field;
+    auto value = cut(rest, '&');
+    if (form_decoded(cut(value, '=')) != name) continue;
+    if (found.count == 0) found.value = value;
+    ++found.count;
   }
   return found;
-}
-
-bool is_field_name(std::string_view text) {
-  const auto in_token = [](char c) {
-    return is_alphanumeric(c) || (c != 0 && std::strchr("!#$%&'*+-.^_`|~", c) != nullptr);
-  };
-  return !text.empty() && std::ranges::all_of(text, in_token);
-}
-
-bool is_field_value(std::string_view text) {
-  return std::ranges::none_of(text, [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; });
-}
-
-bool is_framing_field(std::string_view name) {
-  constexpr std::array<std::string_view, 10> names{"Connection",        "Content-Length",   "Expect", "Host",
-                                                   "Keep-Alive",        "Proxy-Connection", "TE",     "Trailer",
-                                                   "Transfer-Encoding", "Upgrade"};
-  return std::ranges::any_of(names, [&](std::string_view each) { return iequals(name, each); });
 }
 
 std::string_view reason_for(int status) {
@@ -48,11 +24,12 @@ std::string_view reason_for(int status) {
   return known == beast::status::unknown ? "" : std::string_view(beast::obsolete_reason(known));
 }
 
-std::string_view current_date() {
-  thread_local std::time_t written_at = 0;
+std::string_view format_date(Time time) {
+  thread_local std::optional<std::time_t> formatted;
   thread_local std::array<char, 30> text{};
-  if (const auto second = std::time(nullptr); second != written_at) {
-    written_at = second;
+  const std::time_t second = std::chrono::floor<std::chrono::seconds>(time).time_since_epoch().count();
+  if (second != formatted) {
+    formatted = second;
     std::tm parts{};
     (void)gmtime_r(&second, &parts);
     if (std::strftime(text.data(), text.size(), "%a, %d %b %Y %T GMT", &parts) == 0) text[0] = 0;

@@ -4,75 +4,51 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "base/text.hpp"
+#include "http/headers.hpp"
+#include "semel/clock.hpp"
 
 namespace semel::http {
 
 inline constexpr std::size_t max_head_bytes = 65'536;
-inline constexpr std::size_t max_head_fields = 256;
+inline constexpr std::size_t max_headers = 256;
 
-struct Field {
-  std::string_view name;
-  std::string_view value;
-};
+// A head is all of a message but its body, in no version's wire format. Its headers are only those that travel from end
+// to end: no framing, no hop-by-hop headers, no Host and no Expect.
 
-/// A request's or a reply's first line and fields. Its views point into `text`.
-struct Head {
-  Head() = default;
-  Head(const Head&) = delete;
-  Head& operator=(const Head&) = delete;
-
-  std::string text;
-
-  std::string_view method;
+struct RequestHead {
+  std::string method;
   /// The path and the query, also when the client wrote a whole URL.
-  std::string_view target;
-  std::string_view host;
-  bool expects_continue = false;
-
-  int status = 0;
-  std::string_view reason;
-
-  /// Only those that travel end to end: no framing, no hop-by-hop fields, no Host and no Expect.
-  std::vector<Field> fields;
+  std::string target;
+  std::string host;
+  Headers headers;
+  /// With neither of these two, there is no body.
   std::optional<std::uint64_t> content_length;
-  bool chunked = false;
-  bool http_1_1 = true;
-  bool keep_alive = false;
-  /// Asks for, or agrees to, an upgrade to WebSocket.
+  bool has_unknown_length = false;
+  /// It asks for an upgrade to WebSocket.
   bool websocket = false;
 
-  std::string_view path() const { return target.substr(0, target.find('?')); }
-  std::string_view query() const { return target.substr(std::min(target.size(), path().size() + 1)); }
-  bool has_request_body() const { return chunked || content_length.value_or(0) > 0; }
-
-  struct Found {
-    /// Of the first.
-    std::string_view value;
-    int count = 0;
-  };
-  Found find(std::string_view name) const;
+  std::string_view path() const { return std::string_view(target).substr(0, target.find('?')); }
+  std::string_view query() const { return std::string_view(target).substr(std::min(target.size(), path().size() + 1)); }
   /// In the query. The value is still encoded.
-  Found find_parameter(std::string_view name) const;
+  Headers::Found find_parameter(std::string_view name) const;
+  bool is(std::string_view exact_method) const { return method == exact_method; }
+  bool has_body() const { return has_unknown_length || content_length.value_or(0) > 0; }
 };
 
-inline void append_field(std::string& out, std::string_view name, const auto& value) {
-  append(out, name, ": ", value, "\r\n");
-}
-
-/// Whether these can stand in a head without changing its structure.
-bool is_field_name(std::string_view text);
-bool is_field_value(std::string_view text);
-
-/// Whether the code that writes a message decides this field, so that no setting may.
-bool is_framing_field(std::string_view name);
+struct ResponseHead {
+  int status = 0;
+  Headers headers;
+  /// With none, the body is streamed.
+  std::optional<std::uint64_t> content_length;
+  /// An upstream's own words for the status. With none, the usual ones are sent.
+  std::optional<std::string> reason;
+};
 
 /// The usual words for a status.
 std::string_view reason_for(int status);
 
-/// The present time as the Date field wants it.
-std::string_view current_date();
+/// As the Date header wants it. The view is good until this thread's next call.
+std::string_view format_date(Time time);
 
 }  // namespace semel::http

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 
-#include "http/clients.hpp"
-#include "http/task.hpp"
+#include "http/downstreams.hpp"
 
 namespace semel::http {
 
 struct ServerOptions {
   std::optional<TlsContext> tls;
-  /// For a whole head, and for silence in the middle of a request or a reply.
+  /// For a whole head, and for silence in the middle of a request or a response.
   Duration client_timeout{};
   /// Between requests.
   Duration idle_timeout{};
@@ -22,16 +20,13 @@ class Handler {
 
   /// Asked again for each connection and request.
   virtual const ServerOptions& options() const = 0;
-  /// A reply that is left unfinished cuts the connection.
-  virtual Task<> handle(Exchange& exchange) = 0;
-  /// Replies to what could not be taken as a request.
-  virtual void refuse(Exchange& exchange, const Fault& fault) = 0;
+  /// A response that is left unfinished cuts the connection.
+  virtual io::Task<> handle(ServerStream& stream) = 0;
+  /// Responds to what could not be taken as a request.
+  virtual void refuse(ServerStream& stream, const Fault& fault) = 0;
 };
 
-/// Serves the requests of a connection from Capacity::reception, in order, until it closes.
-Detached serve(Clients& clients, Accepted accepted, Handler& handler);
-
-/// Why a connection or a request was given no room, or lost it.
-Fault no_room(const Client& client);
+/// Serves the requests of a connection that Capacity::counting has counted, in order, until it closes.
+io::Detached serve(Downstreams& downstreams, io::Accepted accepted, Handler& handler);
 
 }  // namespace semel::http

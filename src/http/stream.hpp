@@ -1,116 +1,141 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include "base/address.hpp"
-#include "base/tls.hpp"
-#include "http/loop.hpp"
+#include "base/fair_share.hpp"
+#include "http/head.hpp"
+#include "io/connection.hpp"
 
 namespace semel::http {
 
-/// A TCP or TLS connection that reads and writes in the background, and notifies a Signal whenever anything changes.
-/// No call waits. Destroying it closes the connection.
+/// Why an incoming message cannot be taken.
+struct Fault {
+  enum class Kind : std::uint8_t {
+    malformed,
+    head_too_large,
+    unsupported,
+    timed_out,
+    /// There was no room for it.
+    overloaded,
+    /// The peer stopped before the message's end.
+    truncated,
+  };
+  Kind kind;
+  std::string_view detail;
+};
+
+/// One request and its response, seen from either end: one message comes in and the other goes out. This is all that
+/// code outside this folder knows of a connection. No call waits; a Signal is notified whenever anything changes.
+///
+/// After a 101, each body is the rest of what that side sends.
 class Stream {
  public:
-  /// Reading pauses while this much input is unconsumed, and a writer should pause at as much unsent output.
-  static constexpr std::size_t high_water = std::size_t{128} << 10;
+  /// A writer pauses at this much unsent output.
+  static constexpr std::size_t high_water = io::Connection::high_water;
 
-  /// Takes over an accepted socket.
-  static Stream accept(Loop& loop, int socket, bool v6, const TlsContext* tls);
-  static Stream connect(Loop& loop, const Address& address, std::uint16_t port, const TlsContext* tls,
-                        const std::string& server_name);
+  virtual ~Stream() = default;
 
-  Stream() = default;
-  Stream(Stream&&) noexcept = default;
-  Stream& operator=(Stream&& other) noexcept {
-    close();
-    state_ = std::move(other.state_);
-    return *this;
-  }
-  ~Stream() { close(); }
-  explicit operator bool() const { return state_ != nullptr; }
+  // The incoming message.
 
-  void watch(Signal* signal) { state_->signal = signal; }
+  virtual bool has_head() const = 0;
+  /// The next piece of the body, good until the coroutine waits. It is empty if there is none now.
+  virtual std::string_view read_body() = 0;
+  /// At least what `read_body` would give now, in all its pieces.
+  virtual std::size_t readable_bytes() const = 0;
+  /// Whether all of it has been read.
+  virtual bool is_complete() const = 0;
+  virtual const std::optional<Fault>& fault() const = 0;
+  /// The peer will send nothing more. A client that does this before its response has nearly always left.
+  virtual bool peer_closed() const = 0;
 
-  /// Connected, and through any handshake.
-  bool established() const { return state_->established; }
-  /// No more input will come.
-  bool ended() const { return state_->ended; }
-  /// No more output will leave.
-  bool broken() const { return state_->broken; }
-  /// The input ended in an error, so some of it may be missing.
-  bool cut() const { return state_->cut; }
-  const std::string& failure() const { return state_->failure; }
+  // The outgoing message, after its head.
+
+  /// A large piece may leave at once, and the rest leaves on `flush`.
+  virtual void write_body(std::string_view piece) = 0;
+  /// With the last piece, if there is one. That never leaves before `flush`.
+  virtual void end_body(std::string_view last_piece) = 0;
+  /// The same for a piece that the caller needs no more, which saves copying a large one.
+  virtual void end_body_taking(std::string last_piece) = 0;
+  virtual void flush() = 0;
+  virtual std::size_t unsent() const = 0;
+  bool is_writable() const { return unsent() < high_water; }
+  /// Nothing more will reach the peer.
+  virtual bool output_failed() const = 0;
+  /// Breaks the message off, in a way that the peer cannot take for its end.
+  virtual void reset() = 0;
+
   /// When bytes last came in or went out.
-  Instant active_at() const { return state_->active_at; }
+  virtual Time active_at() const = 0;
 
-  /// When it last got through a fair amount of bytes, or had no more to send or no room to read. A trickle does not
-  /// count.
-  Instant progress_at() const { return state_->progress_at; }
-  /// For a connection that has been idle and is used again: its silence is timed from `at`.
-  void restart_clock(Instant at) { state_->active_at = at; }
-  /// What its buffers take, if that is more than any connection's.
-  std::size_t buffer_bytes() const { return state_->buffer_bytes; }
+  /// In place of `read_body` and `write_body`, moves some of a long body to the other stream inside the kernel. It is
+  /// false if that cannot be done now, and then those two are to be used.
+  virtual bool splice_body_to(Stream& /*to*/) { return false; }
+  /// For the other end of that: the connection that takes the body's bytes as they are, if there is one.
+  virtual io::Connection* splice_sink() { return nullptr; }
+  virtual void note_spliced(std::size_t /*bytes*/) {}
+};
 
-  /// Good until the coroutine next waits, even past `consume`.
-  std::string_view input() const { return state_->input; }
-  void consume(std::size_t count);
-  /// The input that is there is of no use without more. While memory is short, it reads ahead only then.
-  void need_more();
+/// The client at the other end of a connection.
+struct Peer {
+  Address address;
+  std::string address_text;
+  bool secure = false;
+  /// How long it may stay silent while it is being read from or written to.
+  Duration timeout{};
+  /// Its connection is being closed to make room, and its input has been ended.
+  bool evicted = false;
 
-  /// To append to. It is sent when flushed.
-  std::string& output() { return state_->output; }
-  /// At the end of the loop's turn.
-  void flush();
-  /// For a caller that is going to wait until nothing is unsent. `more` follows the output, and is copied only as far
-  /// as the kernel does not take it.
-  void flush_now(std::string_view more = {});
-  /// Adds to the output with no copy, after sending what was there. That is worth it from this size.
-  static constexpr std::size_t min_taken_over_bytes = high_water * 2;
-  void take_output(std::string bytes);
-  /// Whether the kernel has yet to take output that it was offered.
-  bool is_blocked() const { return state_->sending.size() > state_->sent; }
-  std::size_t unsent() const { return state_->output.size() + state_->sending.size() - state_->sent; }
+  // A handler sets these two, which help to choose a connection to close when there is too little room.
 
-  /// Asks the kernel whether the peer has closed, which the loop may not have heard yet.
-  bool still_open();
-  /// Gives back buffers that have grown, before the connection idles.
-  void shrink();
-  void shrink_output();
-  /// Tells the peer that no more output will come. Call it with nothing unsent.
-  void end_output();
-  /// Acts as if the peer had stopped sending.
-  void end_input() { state_->ended = true; }
-  /// Breaks the stream and makes `close` reset the connection, so that the peer cannot take what it got for the whole.
-  void abandon();
-  void close();
+  /// Of its latest request, or else of its address.
+  CallerHash caller = 0;
+  /// Of a body that is being read into memory.
+  std::size_t held_body_bytes = 0;
+};
 
- private:
-  struct State {
-    Signal* signal = nullptr;
-    std::string_view input;
-    std::string output;
-    std::string sending;
-    std::size_t sent = 0;
-    Instant active_at = now();
-    Instant progress_at = active_at;
-    std::size_t buffer_bytes = 0;
-    std::string failure;
-    bool established = false;
-    bool ended = false;
-    bool broken = false;
-    bool cut = false;
-  };
-  class Driver;
+/// A request from a client, and the response to it. What has not been flushed leaves when the handler returns.
+class ServerStream : public Stream {
+ public:
+  virtual const RequestHead& request() const = 0;
+  virtual Peer& peer() const = 0;
+  virtual io::Signal& signal() const = 0;
 
-  explicit Stream(std::shared_ptr<State> state) : state_(std::move(state)) {}
-  Driver& driver();
+  /// Passes on a 1xx response, if the client can take one.
+  virtual void send_interim(const ResponseHead& head) = 0;
+  virtual void send_head(const ResponseHead& head) = 0;
+  /// Sends a whole response, whose length it fills in.
+  void respond(ResponseHead head, std::string body) {
+    if (head.status != 304) head.content_length = body.size();
+    send_head(head);
+    end_body_taking(std::move(body));
+  }
 
-  std::shared_ptr<State> state_;
+  /// 0 until a response has begun.
+  virtual int status() const = 0;
+  virtual std::uint64_t body_bytes() const = 0;
+  virtual bool has_responded() const = 0;
+  /// The connection takes no other request after this one.
+  virtual void close_after() = 0;
+};
+
+/// A request to a server, and its response. See Call.
+class ClientStream : public Stream {
+ public:
+  /// Notifies another coroutine from now on.
+  virtual void watch(io::Signal& signal) = 0;
+
+  virtual void send_head(const RequestHead& head) = 0;
+  /// Whether the final response's head is there. The 1xx responses before it go to `interim_to`, unless that is null.
+  virtual bool read_head(ServerStream* interim_to) = 0;
+  virtual ResponseHead& response() = 0;
+
+  /// False only if the server has certainly got nothing of the request, and never will.
+  virtual bool may_have_sent() const = 0;
+  /// The connection ended without a byte of response.
+  virtual bool ended_silently() const = 0;
 };
 
 }  // namespace semel::http

@@ -18,6 +18,9 @@ struct Url {
   /// The path and the query, still encoded.
   std::string target;
 
+  /// The same as a request has it, which always begins with a slash.
+  std::string request_target() const { return target.starts_with('/') ? target : "/" + target; }
+
   bool operator==(const Url&) const = default;
 };
 

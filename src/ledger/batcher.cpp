@@ -1,12 +1,11 @@
 #include "semel/batcher.hpp"
 
 #include <algorithm>
-#include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <thread>
 
 #include "base/await_answer.hpp"
+#include "base/worker.hpp"
 #include "ledger/checks.hpp"
 
 namespace semel {
@@ -20,7 +19,7 @@ constexpr int max_conflicts = 10;
 
 }  // namespace
 
-class Batcher::Worker {
+class Batcher::Queue {
  public:
   struct Call {
     ledger::StockOrder order;
@@ -30,12 +29,11 @@ class Batcher::Worker {
     int conflicts = 0;
   };
 
-  explicit Worker(Ledger ledger)
-      : ledger_(std::move(ledger)), thread_([this](const std::stop_token& stop) { run(stop); }) {}
+  explicit Queue(Ledger ledger) : ledger_(std::move(ledger)), worker_(start_thread([this] { return step(); })) {}
 
   void order(ledger::StockOrder order, Done<Hold> done) {
     Call call{std::move(order), std::move(done)};
-    auto accepted = ledger::guarded([&] { ledger::check_order(call.order); });
+    auto accepted = guarded([&] { ledger::check_order(call.order); });
     if (accepted) accepted = push(call);
     if (!accepted) call.done(accepted.error());
   }
@@ -44,37 +42,36 @@ class Batcher::Worker {
   Result<> push(Call& call) {
     {
       const std::lock_guard lock(mutex_);
-      if (queue_.size() >= max_queued) return Error{"too many calls are waiting for the ledger"};
-      queue_.push_back(std::move(call));
+      if (waiting_.size() >= max_queued) return Error{"too many calls are waiting for the ledger"};
+      waiting_.push_back(std::move(call));
     }
-    arrived_.notify_one();
+    worker_->wake();
     return {};
   }
 
  private:
-  void run(const std::stop_token& stop) {
-    for (std::unique_lock lock(mutex_); arrived_.wait(lock, stop, [&] { return !queue_.empty(); });) {
-      std::vector<Call> calls = take_next();
-      lock.unlock();
-      if (calls.front().work) {
-        calls.front().work(ledger_);
-        ledger_.session().rollback();
-        calls.clear();
-      } else {
-        commit(calls);
-      }
-      lock.lock();
-      std::ranges::move(calls, std::back_inserter(queue_));
+  Duration step() {
+    std::vector<Call> calls = take_next();
+    if (calls.empty()) return Worker::until_woken;
+    if (calls.front().work) {
+      calls.front().work(ledger_);
+      ledger_.session().rollback();
+    } else {
+      commit(calls);
+      const std::lock_guard lock(mutex_);
+      std::ranges::move(calls, std::back_inserter(waiting_));
     }
+    return Duration::zero();
   }
 
   /// One piece of work, or a batch of orders.
   std::vector<Call> take_next() {
+    const std::lock_guard lock(mutex_);
     std::vector<Call> calls;
-    for (std::size_t lines = 0; !queue_.empty() && lines < max_batch_lines; queue_.pop_front()) {
-      if (!calls.empty() && (calls.front().work || queue_.front().work)) break;
-      lines += std::max<std::size_t>(1, queue_.front().order.lines.size());
-      calls.push_back(std::move(queue_.front()));
+    for (std::size_t lines = 0; !waiting_.empty() && lines < max_batch_lines; waiting_.pop_front()) {
+      if (!calls.empty() && (calls.front().work || waiting_.front().work)) break;
+      lines += std::max<std::size_t>(1, waiting_.front().order.lines.size());
+      calls.push_back(std::move(waiting_.front()));
     }
     return calls;
   }
@@ -84,7 +81,7 @@ class Batcher::Worker {
     std::vector<ledger::StockOrder> orders;
     orders.reserve(calls.size());
     for (auto& call : calls) orders.push_back(std::move(call.order));
-    const auto outcomes = ledger::guarded([&] { return ledger_.session().stock->apply_all(orders); });
+    const auto outcomes = guarded([&] { return ledger_.session().stock->apply_all(orders); });
     std::vector<Call> again;
     for (std::size_t i = 0; i < calls.size(); ++i) {
       auto outcome = outcomes ? outcomes->at(i) : outcomes.error();
@@ -99,36 +96,35 @@ class Batcher::Worker {
 
   Ledger ledger_;
   std::mutex mutex_;
-  std::condition_variable_any arrived_;
-  std::deque<Call> queue_;
-  std::jthread thread_;
+  std::deque<Call> waiting_;
+  std::unique_ptr<Worker> worker_;
 };
 
-Batcher::Batcher(Ledger ledger) : worker_(std::make_unique<Worker>(std::move(ledger))) {}
+Batcher::Batcher(Ledger ledger) : queue_(std::make_unique<Queue>(std::move(ledger))) {}
 Batcher::~Batcher() = default;
 
 void Batcher::stock_take(std::string_view sku, std::int64_t quantity, Done<bool> done) {
-  worker_->order({.lines = {{std::string(sku), quantity}}}, [done = std::move(done)](const Result<Hold>& outcome) {
+  queue_->order({.lines = {{std::string(sku), quantity}}}, [done = std::move(done)](const Result<Hold>& outcome) {
     done(outcome ? Result<bool>(*outcome == Hold::confirmed) : outcome.error());
   });
 }
 
 void Batcher::stock_hold(std::string_view hold_id, std::vector<StockLine> lines, Duration ttl, Done<Hold> done) {
-  worker_->order({Action::hold, std::string(hold_id), std::move(lines), ttl}, std::move(done));
+  queue_->order({Action::hold, std::string(hold_id), std::move(lines), ttl}, std::move(done));
 }
 
 void Batcher::stock_confirm(std::string_view hold_id, Done<Hold> done) {
-  worker_->order({Action::confirm, std::string(hold_id)}, std::move(done));
+  queue_->order({Action::confirm, std::string(hold_id)}, std::move(done));
 }
 
 void Batcher::stock_release(std::string_view hold_id, Done<Hold> done) {
-  worker_->order({Action::release, std::string(hold_id)}, std::move(done));
+  queue_->order({Action::release, std::string(hold_id)}, std::move(done));
 }
 
 Result<> Batcher::run(std::function<void(Ledger&)> work) {
   if (!work) return Error{"there is no work to run", Error::Kind::invalid};
-  Worker::Call call{.work = std::move(work)};
-  return worker_->push(call);
+  Queue::Call call{.work = std::move(work)};
+  return queue_->push(call);
 }
 
 Result<bool> Batcher::stock_take(std::string_view sku, std::int64_t quantity) {

@@ -14,8 +14,6 @@ constexpr std::size_t max_content_bytes = std::size_t{32} << 20;
 
 }  // namespace
 
-void refuse(const std::string& message) { throw Failure(message, Error::Kind::invalid); }
-
 Failure unknown_item(std::string_view sku) {
   return Failure(concat("there is no item ", json_quoted(sku), "; stock_set makes one"), Error::Kind::invalid);
 }

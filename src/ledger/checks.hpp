@@ -6,7 +6,6 @@
 
 namespace semel::ledger {
 
-[[noreturn]] void refuse(const std::string& message);
 Failure unknown_item(std::string_view sku);
 
 void check_name(std::string_view what, std::string_view name, std::size_t least_bytes = 1);

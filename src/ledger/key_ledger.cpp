@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/digest.hpp"
-
 namespace semel::ledger {
 namespace {
 
@@ -50,21 +48,14 @@ void refuse_all(std::vector<T*>& operations) {
 
 }  // namespace
 
-KeyLedger::KeyLedger(std::unique_ptr<KeyStore> store, const Clock& clock, std::int64_t max_size)
+KeyLedger::KeyLedger(std::unique_ptr<KeyStore> store, const Platform& platform, std::int64_t max_size)
     : store_(std::move(store)),
-      clock_(clock),
+      clock_(platform.steady_clock),
       status_{.max_size = max_size},
-      upkeep_(*store_, clock, status_),
-      thread_([this] { run(); }) {}
+      upkeep_(*store_, clock_, status_),
+      worker_(platform.start_worker([this] { return step(); })) {}
 
-KeyLedger::~KeyLedger() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  arrived_.notify_one();
-  thread_.join();
-}
+KeyLedger::~KeyLedger() { stopping_ = true; }
 
 void KeyLedger::submit(Batch& batch) {
   const Time deadline = clock_.now() + max_wait;
@@ -79,30 +70,27 @@ void KeyLedger::submit(Batch& batch) {
       move_to_end(batch.events, queued_.events);
     }
   }
-  arrived_.notify_one();
+  worker_->wake();
   if (!batch.claims.empty()) refuse_all(batch.claims);
   if (!batch.events.empty()) refuse_all(batch.events);
 }
 
-bool KeyLedger::take(Duration patience) {
-  std::unique_lock lock(mutex_);
-  if (taken_.empty()) {
-    taken_count_ = 0;
-    arrived_.wait_for(lock, patience, [&] { return stopping_ || !queued_.empty(); });
-  }
+Duration KeyLedger::step() {
+  const Duration until_upkeep = stopping_ ? Worker::until_woken : upkeep_.run();
+  take_queued();
+  if (taken_.empty()) return until_upkeep;
+  refuse_late(clock_.now());
+  if (!taken_.settlements.empty() || !taken_.claims.empty()) apply();
+  if (!taken_.events.empty()) accept();
+  return Duration::zero();
+}
+
+void KeyLedger::take_queued() {
+  const std::lock_guard lock(mutex_);
   move_to_end(queued_.settlements, taken_.settlements);
   move_to_end(queued_.claims, taken_.claims);
   move_to_end(queued_.events, taken_.events);
   taken_count_ = taken_.claims.size() + taken_.events.size();
-  return !stopping_ || !taken_.empty();
-}
-
-void KeyLedger::run() {
-  while (take(upkeep_.run())) {
-    refuse_late(clock_.now());
-    if (!taken_.settlements.empty() || !taken_.claims.empty()) apply();
-    if (!taken_.events.empty()) accept();
-  }
 }
 
 void KeyLedger::refuse_late(Time now) {
@@ -149,7 +137,7 @@ void KeyLedger::accept() {
 void KeyLedger::apply() {
   const Time started = clock_.now();
   const auto settlements =
-      take_batch(taken_.settlements, SIZE_MAX, [](const Settlement& each) { return each.reply.size(); });
+      take_batch(taken_.settlements, SIZE_MAX, [](const Settlement& each) { return each.reply_bytes(); });
   const auto claims =
       take_batch(taken_.claims, max_batch_claims, [](const Claim& each) { return each.max_body_bytes; });
   for (auto* settlement : settlements) upkeep_.admit(*settlement, started);
@@ -172,7 +160,5 @@ void KeyLedger::apply() {
     finish(*claim);
   }
 }
-
-Attempt make_attempt(const rules::KeyDigest& digest) { return {digest, random_number()}; }
 
 }  // namespace semel::ledger

@@ -1,17 +1,16 @@
 #pragma once
 
-#include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
+#include "base/platform.hpp"
 #include "ledger/upkeep.hpp"
 
 namespace semel::ledger {
 
-/// Runs a KeyStore on a thread of its own. Whatever arrives during one commit goes into the next. Between commits it
-/// does the Upkeep.
+/// Runs a KeyStore on a worker. Whatever arrives during one commit goes into the next. Between commits it does the
+/// Upkeep.
 class KeyLedger {
  public:
   /// Past this many waiting claims and events, a new one fails at once. Settlements are bounded by the claims that
@@ -30,7 +29,7 @@ class KeyLedger {
   };
 
   /// For `max_size`, see LedgerStatus.
-  KeyLedger(std::unique_ptr<KeyStore> store, const Clock& clock, std::int64_t max_size);
+  KeyLedger(std::unique_ptr<KeyStore> store, const Platform& platform, std::int64_t max_size);
   /// Finishes what is queued.
   ~KeyLedger();
   KeyLedger(const KeyLedger&) = delete;
@@ -42,8 +41,8 @@ class KeyLedger {
   LedgerStatus& status() { return status_; }
 
  private:
-  void run();
-  bool take(Duration patience);
+  Duration step();
+  void take_queued();
   void apply();
   void accept();
   void refuse_late(Time now);
@@ -54,20 +53,16 @@ class KeyLedger {
   const Clock& clock_;
   LedgerStatus status_;
 
-  // These two belong to the ledger's thread.
+  // These two belong to the worker.
   Upkeep upkeep_;
   Batch taken_;
 
   std::mutex mutex_;
-  std::condition_variable arrived_;
   Batch queued_;
   /// The claims and events in `taken_`.
   std::size_t taken_count_ = 0;
-  bool stopping_ = false;
-  std::thread thread_;
+  std::atomic<bool> stopping_{false};
+  std::unique_ptr<Worker> worker_;
 };
-
-/// A new attempt at the key.
-Attempt make_attempt(const rules::KeyDigest& digest);
 
 }  // namespace semel::ledger

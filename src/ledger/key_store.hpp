@@ -17,7 +17,7 @@ namespace semel::ledger {
 
 struct StoredReply {
   int status = 0;
-  /// "Name: value\r\n" for each.
+  /// See http::to_stored.
   std::string headers;
   std::string body;
 
@@ -87,25 +87,22 @@ struct Claim : Operation {
 
 /// Ends an attempt. An attempt that was settled as unknown can be settled again.
 struct Settlement : Operation {
-  /// None frees the key. For a transactional attempt this holds only if it has no receipt, and `running` just looks
-  /// for one. Every state but `running` and `unknown` fences the attempt off.
-  std::optional<rules::KeyState> state;
-  StoredReply reply;
-  /// Set by KeyLedger: the ledger has no space for the reply, so the key becomes `not_kept`.
-  bool drops_reply = false;
+  rules::Resolution resolution = rules::Resolution::release;
+  /// What is stored with the key. A status of 0 stands for no reply.
+  int status = 0;
+  std::string_view headers;
+  std::string_view body;
+  /// Set by KeyLedger: the ledger has no space for the body, so the key becomes `not_kept`.
+  bool drops_body = false;
 
-  /// The answer: false if the key was no longer this attempt's.
-  bool applied = false;
-  /// What a transactional attempt has committed.
-  std::optional<StoredReply> receipt;
-  /// Its application is between commit_attempt and COMMIT, so nothing was changed.
-  bool committing = false;
+  /// The answer, unless there is a failure.
+  rules::SettleResult result = rules::SettleResult::failed;
+  /// Goes with `receipt_found`.
+  StoredReply receipt;
 
-  std::optional<rules::KeyState> stored_state() const { return drops_reply ? rules::KeyState::not_kept : state; }
-  std::string_view stored_body() const { return drops_reply ? std::string_view() : reply.body; }
-  bool ends_attempt() const {
-    return !failure && (receipt || !applied || (!committing && state != rules::KeyState::running));
-  }
+  rules::Resolution stored_resolution() const { return drops_body ? rules::Resolution::not_kept : resolution; }
+  std::string_view stored_body() const { return drops_body ? std::string_view() : body; }
+  std::size_t reply_bytes() const { return headers.size() + body.size(); }
 };
 
 /// Stores an event that came to a webhook route, as a message for the upstream, unless its digest is known. If it is,
@@ -182,7 +179,7 @@ struct KeyFilter {
 };
 
 /// The gateway's keys and webhook ids in one database. Every call blocks until it is durable; one thread at a time may
-/// call. A record past its time is absent, and a running one whose lease has lapsed is unknown.
+/// call. A record past its time is absent, and rules/key_record.hpp says how the others change.
 class KeyStore {
  public:
   /// One call of `reap` stops at about this many bytes of each kind of record.
@@ -195,7 +192,8 @@ class KeyStore {
 
   // These five wait only briefly for a lock. They then fail with a `conflict`, and may be called again.
 
-  /// Answers, fails or defers each, in one commit.
+  /// Answers, fails or defers each, in one commit. They take effect in any order, so a claim may or may not see a
+  /// settlement that comes with it.
   virtual void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) = 0;
   /// In one commit.
   virtual Result<> accept(std::span<Event* const> events) = 0;

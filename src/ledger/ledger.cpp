@@ -9,7 +9,6 @@
 namespace semel {
 namespace {
 
-using ledger::guarded;
 using ledger::StockOrder;
 
 constexpr std::array<std::string_view, 7> hold_names{"held",     "insufficient", "mismatch", "confirmed",
@@ -32,7 +31,7 @@ class OwnTransaction {
 Error already_open() { return {"this call begins a transaction, and one is open already", Error::Kind::invalid}; }
 
 void require_transaction(const ledger::Session& session) {
-  if (!session.in_transaction()) ledger::refuse("this call has to be made inside a transaction");
+  if (!session.in_transaction()) refuse("this call has to be made inside a transaction");
 }
 
 void check_claim(const OnceKey& key, const Content& request, const OnceOptions& options) {
@@ -140,10 +139,10 @@ Result<std::string> Ledger::outbox_put(const Message& message) {
   return guarded([&] {
     ledger::check_destination(message.destination);
     if (!message.id.empty() && !rules::is_message_id(message.id)) {
-      ledger::refuse("an id must be 1 to 255 visible ASCII characters, with no double quote");
+      refuse("an id must be 1 to 255 visible ASCII characters, with no double quote");
     }
     if (message.deliver_at > Time{std::chrono::days{365 * 300}} || message.deliver_at.value_or(Time{}) < Time{}) {
-      ledger::refuse("deliver_at must be a time from 1970 to 2269");
+      refuse("deliver_at must be a time from 1970 to 2269");
     }
     ledger::check_name("the ordering key", message.ordering_key, 0);
     ledger::check_content("the payload", message.payload, false);

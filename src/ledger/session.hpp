@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "ledger/failure.hpp"
+#include "base/failure.hpp"
 #include "ledger/outbox.hpp"
 #include "semel/ledger.hpp"
 

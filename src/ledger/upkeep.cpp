@@ -100,9 +100,9 @@ void Upkeep::admit(std::span<Claim* const> claims, Time now) {
 }
 
 void Upkeep::admit(Settlement& settlement, Time now) const {
-  const auto bytes = static_cast<std::int64_t>(settlement.reply.size());
-  settlement.drops_reply =
-      settlement.state == rules::KeyState::finished && !space_.takes_reply(settlement.writer, bytes, now);
+  const auto bytes = static_cast<std::int64_t>(settlement.reply_bytes());
+  settlement.drops_body =
+      settlement.resolution == rules::Resolution::finished && !space_.takes_reply(settlement.writer, bytes, now);
 }
 
 bool Upkeep::admit(Event& event) {
@@ -129,16 +129,17 @@ void Upkeep::note(Claim& claim, Time started) {
 
 void Upkeep::note(const Settlement& settlement, Time started) {
   if (settlement.failure) return report(*settlement.failure);
-  if (!settlement.ends_attempt()) return;
+  if (!rules::ends_attempt(settlement.result)) return;
   if (leases_->drop(settlement.attempt)) space_.add_running(settlement.writer, -1);
   count(settlement,
-        settlement.receipt ? settlement.receipt->size()
-                           : settlement.reply.headers.size() + settlement.stored_body().size(),
+        settlement.result == rules::SettleResult::receipt_found
+            ? settlement.receipt.size()
+            : settlement.headers.size() + settlement.stored_body().size(),
         started);
-  if (!settlement.drops_reply) return;
+  if (!settlement.drops_body) return;
   series(dropped_replies).add();
   if (space_throttle_.due()) {
-    log::warn(concat("ledger: it is short of space, so a reply of ", format_size(std::ssize(settlement.reply.body)),
+    log::warn(concat("ledger: it is short of space, so a reply of ", format_size(std::ssize(settlement.body)),
                      " was passed on but not kept"));
   }
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "counters/await_admission.hpp"
 
 namespace semel::relay {
 namespace {
@@ -19,7 +20,7 @@ constexpr double max_prefetched = 640;
 constexpr Duration longest_lock_pause = std::chrono::seconds{2};
 constexpr Duration longest_between_full_scans = std::chrono::seconds{5};
 /// A message that has to wait for longer is not held meanwhile, so an operator or a reload can still change its fate.
-constexpr Duration limit_patience = std::chrono::seconds{1};
+constexpr Duration longest_limit_wait = std::chrono::seconds{1};
 
 constexpr metrics::Family attempts{"semel_outbox_attempts_total", metrics::Kind::counter,
                                    "Attempts to deliver a message or a webhook."};
@@ -28,9 +29,8 @@ constexpr metrics::Family known_already{"semel_outbox_duplicates_total", metrics
 constexpr metrics::Family attempt_times{"semel_outbox_attempt_duration_seconds", metrics::Kind::histogram,
                                         "How long attempts took."};
 
-/// All of a process's destinations keep one beat, so that one query asks for them all. Each process has its own.
-Time next_beat(Time now, Duration interval) {
-  static const Duration offset{static_cast<std::uint32_t>(random_number())};
+/// All of a process's destinations keep one beat, so that one query asks for them all. Each process has its own offset.
+Time next_beat(Time now, Duration interval, Duration offset) {
   return now + interval - (now.time_since_epoch() + offset) % interval;
 }
 
@@ -43,11 +43,12 @@ Courier::Counts::Counts(const std::string& destination)
       duplicates(series(known_already, {{"destination", destination}})),
       durations(series(attempt_times, {{"destination", destination}})) {}
 
-Courier::Courier(http::Loop& loop, http::Upstreams& upstreams, std::shared_ptr<const Target> target,
+Courier::Courier(io::Loop& loop, http::Client& client, std::shared_ptr<const Target> target, Duration beat_offset,
                  std::function<void()> wake)
     : loop_(loop),
-      upstreams_(upstreams),
+      client_(client),
       target_(std::move(target)),
+      beat_offset_(beat_offset),
       wake_(std::move(wake)),
       pace_(target_->settings.concurrency) {}
 
@@ -86,7 +87,7 @@ std::optional<ledger::Round> Courier::begin_round(Time now) {
   const bool urgent = !plenty && (!reports_.empty() || (more_due_ && round.wanted > 0));
   if (now < next_poll_ && !urgent) return std::nullopt;
   if (!idle()) busy_at_ = now;
-  next_poll_ = next_beat(now, now - busy_at_ < quiet_after ? poll_interval : poll_interval * 2);
+  next_poll_ = next_beat(now, now - busy_at_ < quiet_after ? poll_interval : poll_interval * 2, beat_offset_);
 
   round.reports = std::exchange(reports_, {});
   for (auto* list : {&waiting_, &sending_}) {
@@ -105,7 +106,7 @@ std::optional<ledger::Round> Courier::begin_round(Time now) {
 void Courier::end_round(ledger::Round round, bool succeeded, Time began) {
   lock_pause_ = round.locked_out ? std::clamp(lock_pause_ * 2, poll_interval, longest_lock_pause) : Duration{};
   if (round.locked_out) {
-    locked_until_ = next_poll_ = steady_clock().now() + lock_pause_;
+    locked_until_ = next_poll_ = loop_.now() + lock_pause_;
     if (lock_pause_ == longest_lock_pause && throttle_.due())
       log::warn(
           concat("destination ", round.destination, ": another transaction keeps it locked, so its messages wait"));
@@ -117,7 +118,7 @@ void Courier::end_round(ledger::Round round, bool succeeded, Time began) {
                          [](const Report& each) { return each.kind != Report::Kind::renew; });
     return;
   }
-  const Time now = steady_clock().now();
+  const Time now = loop_.now();
   for (auto* list : {&waiting_, &sending_}) {
     for (auto& held : *list) {
       // A lease that had lapsed may be another relay's by now.
@@ -145,8 +146,8 @@ bool Courier::may_start(Time now) const {
 }
 
 void Courier::dispatch() {
-  if (pace_.next_start() > steady_clock().now() + poll_interval * 2) give_back_waiting();
-  while (may_start(steady_clock().now())) work();
+  if (pace_.next_start() > loop_.now() + poll_interval * 2) give_back_waiting();
+  while (may_start(loop_.now())) work();
 }
 
 Time Courier::due_at() const {
@@ -154,9 +155,9 @@ Time Courier::due_at() const {
   return held_back ? std::min(next_poll_, pace_.next_start()) : next_poll_;
 }
 
-http::Detached Courier::work() {
-  http::Signal signal(loop_);
-  for (Time now = steady_clock().now(); may_start(now); now = steady_clock().now()) {
+io::Detached Courier::work() {
+  io::Signal signal(loop_);
+  for (Time now = loop_.now(); may_start(now); now = loop_.now()) {
     sending_.splice(sending_.begin(), waiting_, waiting_.begin());
     const auto held = sending_.begin();
     const auto target = target_;
@@ -164,52 +165,54 @@ http::Detached Courier::work() {
     Admission admission;
     bool admitted = target->settings.limits.empty();
     if (!admitted) admitted = co_await await_limits(*target, admission, signal);
-    if (admitted && target == target_ && held->leased_until > steady_clock().now()) {
-      const Time began = steady_clock().now();
-      auto reply = co_await attempt(upstreams_, signal, *target, held->delivery);
-      counts_.durations.observe(steady_clock().now() - began);
-      conclude(*target, held->delivery, std::move(reply));
+    if (admitted && target == target_ && held->leased_until > loop_.now()) {
+      const Time began = loop_.now();
+      auto result = co_await deliver(client_, signal, *target, held->delivery);
+      counts_.durations.observe(loop_.now() - began);
+      conclude(*target, held->delivery, std::move(result));
     } else {
-      if (!admitted && !retired_) pace_.pause(steady_clock().now() + limit_patience / 2);
+      if (!admitted && !retired_) pace_.pause(loop_.now() + longest_limit_wait / 2);
       give_back(held->delivery);
     }
     sending_.erase(held);
   }
 }
 
-http::Task<bool> Courier::await_limits(const Target& target, Admission& admission, http::Signal& signal) {
-  for (const auto& [limiter, key] : target.settings.limits) admission.add({*limiter, key, 1, limit_patience});
+io::Task<bool> Courier::await_limits(const Target& target, Admission& admission, io::Signal& signal) {
+  for (const auto& [limiter, key] : target.settings.limits) admission.add({*limiter, key, 1, longest_limit_wait});
   admission.on_turn(signal.waker());
   auto status = admission.poll();
-  for (; status == Admission::Status::waiting && !retired_ && loop_.phase() == http::Loop::Phase::serving;
-       status = admission.poll()) {
-    co_await signal.wait(http::now() + admission.poll_after());
-  }
+  const auto stops = [this] { return retired_ || loop_.phase() != io::Loop::Phase::serving; };
+  if (status == Admission::Status::waiting) status = co_await counters::await_admission(admission, signal, stops);
   co_return status == Admission::Status::admitted;
 }
 
-void Courier::conclude(const Target& target, const ledger::Delivery& delivery, Reply reply) {
-  if (reply.status == 0 && loop_.phase() == http::Loop::Phase::aborting) return give_back(delivery);
-  pace_.end(reply.status, reply.retry_after, steady_clock().now());
+void Courier::conclude(const Target& target, const ledger::Delivery& delivery, DeliveryResult result) {
+  if (result.status == 0 && loop_.phase() == io::Loop::Phase::aborting) {
+    give_back(delivery);
+    return;
+  }
+  pace_.end(result.status, result.retry_after, loop_.now());
   recently_ended_ += 1;
-  if (reply.duplicate) counts_.duplicates.add();
-  if (reply.status / 100 == 2) {
+  if (result.duplicate) counts_.duplicates.add();
+  if (result.status / 100 == 2) {
     counts_.delivered.add();
-    return report(delivery, {.kind = Report::Kind::delivered, .status = reply.status});
+    report(delivery, {.kind = Report::Kind::delivered, .status = result.status});
+    return;
   }
 
-  const auto delay = rules::delay_after_failure(target.settings.retry, delivery.failures, reply.status,
-                                                reply.retry_after, random_number());
+  const auto delay = rules::delay_after_failure(target.settings.retry, delivery.failures, result.status,
+                                                result.retry_after, loop_.platform().random_number());
   (delay ? counts_.failed : counts_.dead).add();
   if (throttle_.due()) {
     log::warn(concat("destination ", target.settings.name, ": ", delivery.id,
                      delay ? " failed: " : " is a dead letter: ",
-                     reply.status != 0 ? concat("it answered ", reply.status) : reply.error));
+                     result.status != 0 ? concat("it answered ", result.status) : result.error));
   }
   report(delivery, {.kind = delay ? Report::Kind::failed : Report::Kind::dead,
                     .delay = delay.value_or(Duration{}),
-                    .status = reply.status,
-                    .error = std::move(reply.error)});
+                    .status = result.status,
+                    .error = std::move(result.error)});
 }
 
 void Courier::give_back(const ledger::Delivery& delivery) { report(delivery, {.kind = Report::Kind::untried}); }

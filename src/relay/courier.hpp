@@ -5,7 +5,7 @@
 
 #include "base/log.hpp"
 #include "base/metrics.hpp"
-#include "relay/attempt.hpp"
+#include "relay/deliver.hpp"
 #include "rules/retries.hpp"
 
 namespace semel::relay {
@@ -22,7 +22,7 @@ struct Bounds {
 class Courier {
  public:
   /// `wake` tells the relay that there is something to report, or room for more.
-  Courier(http::Loop& loop, http::Upstreams& upstreams, std::shared_ptr<const Target> target,
+  Courier(io::Loop& loop, http::Client& client, std::shared_ptr<const Target> target, Duration beat_offset,
           std::function<void()> wake);
 
   void use(std::shared_ptr<const Target> target);
@@ -65,17 +65,18 @@ class Courier {
   };
 
   bool may_start(Time now) const;
-  http::Detached work();
-  http::Task<bool> await_limits(const Target& target, Admission& admission, http::Signal& signal);
-  void conclude(const Target& target, const ledger::Delivery& delivery, Reply reply);
+  io::Detached work();
+  io::Task<bool> await_limits(const Target& target, Admission& admission, io::Signal& signal);
+  void conclude(const Target& target, const ledger::Delivery& delivery, DeliveryResult result);
   void give_back(const ledger::Delivery& delivery);
   void give_back_waiting();
   void report(const ledger::Delivery& delivery, ledger::Report report);
   int room(Time now);
 
-  http::Loop& loop_;
-  http::Upstreams& upstreams_;
+  io::Loop& loop_;
+  http::Client& client_;
   std::shared_ptr<const Target> target_;
+  Duration beat_offset_;
   std::function<void()> wake_;
   rules::Pace pace_;
   Counts counts_{target_->settings.name};

@@ -1,7 +1,8 @@
 #include "semel/relay.hpp"
 
+#include "io/system/platform.hpp"
 #include "ledger/checks.hpp"
-#include "relay/service.hpp"
+#include "relay/engine.hpp"
 
 namespace semel {
 
@@ -9,23 +10,22 @@ Result<Relay> Relay::start(Ledger ledger, const std::vector<Destination>& destin
   relay::Targets targets;
   http::Origins origins;
   for (const auto& destination : destinations) {
-    if (auto valid = ledger::guarded([&] { ledger::check_destination(destination.name); }); !valid)
-      return valid.error();
+    if (auto valid = guarded([&] { ledger::check_destination(destination.name); }); !valid) return valid.error();
     auto target = relay::Target::make(destination, std::nullopt, origins);
     if (!target) return target.error();
     targets.push_back(std::move(*target));
   }
-  return Relay(std::make_unique<relay::Service>(std::move(ledger), std::move(targets)));
+  return Relay(std::make_unique<relay::Engine>(io::system_platform(), std::move(ledger), std::move(targets)));
 }
 
-Relay::Relay(std::unique_ptr<relay::Service> service) : service_(std::move(service)) {}
+Relay::Relay(std::unique_ptr<relay::Engine> engine) : engine_(std::move(engine)) {}
 Relay::Relay(Relay&& other) noexcept = default;
 Relay& Relay::operator=(Relay&& other) noexcept = default;
 
 Relay::~Relay() {
-  if (!service_) return;
-  service_->drain();
-  service_->await_drained();
+  if (!engine_) return;
+  engine_->drain();
+  engine_->await_drained();
 }
 
 }  // namespace semel

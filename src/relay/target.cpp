@@ -1,7 +1,5 @@
 #include "relay/target.hpp"
 
-#include "http/head.hpp"
-
 namespace semel::relay {
 
 Result<std::shared_ptr<Target>> Target::make(Destination destination, std::optional<rules::WebhookScheme> scheme,
@@ -30,19 +28,17 @@ Result<std::shared_ptr<Target>> Target::make(Destination destination, std::optio
   for (const auto& secret : destination.secrets) {
     if (const auto added = target.scheme.add_secret(secret); !added) return wrong(added.error().message);
   }
-  if (outgoing)
-    append(target.head, url->target.starts_with('/') ? "" : "/", url->target, " HTTP/1.1\r\nHost: ", url->authority,
-           "\r\n");
+  if (outgoing) target.head = {"POST", url->request_target(), url->authority};
+  auto& headers = target.head.headers;
   for (const auto& [name, value] : destination.headers) {
     const bool ours = iequals(name, "webhook-id") || iequals(name, "Idempotency-Key") || target.scheme.writes(name);
-    if (!http::is_field_name(name) || http::is_framing_field(name) || ours || !http::is_field_value(value)) {
+    if (!http::is_header_name(name) || http::is_framing_header(name) || ours || !http::is_header_value(value)) {
       return wrong(concat("the header ", printable(name), " cannot be set, or holds a control character"));
     }
-    http::append_field(target.head, name, value);
+    headers.add(name, value);
   }
-  for (const std::string_view usual : {"Content-Type: application/json\r\n", "User-Agent: semel\r\n"}) {
-    if (outgoing && !icontains(target.head, concat("\n", usual.substr(0, usual.find(' '))))) target.head += usual;
-  }
+  if (outgoing && !headers.has("Content-Type")) headers.add("Content-Type", "application/json");
+  if (outgoing && !headers.has("User-Agent")) headers.add("User-Agent", "semel");
   target.settings = std::move(destination);
   return std::make_shared<Target>(std::move(target));
 }

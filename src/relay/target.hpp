@@ -1,6 +1,7 @@
 #pragma once
 
-#include "http/upstreams.hpp"
+#include "http/head.hpp"
+#include "http/origin.hpp"
 #include "rules/signatures.hpp"
 #include "semel/relay.hpp"
 
@@ -15,8 +16,8 @@ struct Target {
   Destination settings;
   rules::WebhookScheme scheme;
   http::Origin origin;
-  /// What every request has: for an outgoing message from its target on, and for a webhook only added fields.
-  std::string head;
+  /// What every request has: for an outgoing message the start of its head, and for a webhook only added headers.
+  http::RequestHead head;
 };
 
 using Targets = std::vector<std::shared_ptr<const Target>>;

@@ -8,8 +8,6 @@
 namespace semel::rules {
 namespace {
 
-constexpr std::array<std::string_view, 5> state_names{"running", "finished", "unknown", "not_kept", "repeatable"};
-
 /// A structured-field string, in which only `"` and `\` are escaped.
 std::optional<std::string> unquote(std::string_view value) {
   std::string out;
@@ -50,15 +48,11 @@ KeyDigest webhook_event_digest(const std::string& route, const std::string& plac
   return digest_of_parts("webhook:", {route, place, event_id});
 }
 
-std::string_view name_of(KeyState state) { return state_names.at(static_cast<std::size_t>(state)); }
-
-std::optional<KeyState> key_state_named(std::string_view name) { return enumerator_named<KeyState>(name, state_names); }
-
-std::optional<KeyState> state_after_reply(int status, const ReplyPolicy& policy) {
+Resolution resolution_for(int status, const ReplyPolicy& policy) {
   const bool redirected = status == 307 || status == 308;
   const bool refused = status >= 400 && status < 500 && !policy.remember_refusals;
-  if (redirected || refused || std::ranges::count(policy.release_on, status) > 0) return std::nullopt;
-  return status >= 500 && policy.repeatable ? KeyState::repeatable : KeyState::finished;
+  if (redirected || refused || std::ranges::count(policy.release_on, status) > 0) return Resolution::release;
+  return status >= 500 && policy.repeatable ? Resolution::repeatable : Resolution::finished;
 }
 
 }  // namespace semel::rules

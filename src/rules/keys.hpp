@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "rules/key_record.hpp"
 #include "semel/clock.hpp"
 
 namespace semel::rules {
@@ -34,21 +35,6 @@ KeyDigest gateway_key_digest(const KeyScope& scope);
 /// The same for an event that came to a webhook route. `place` holds the values of the route's parameters.
 KeyDigest webhook_event_digest(const std::string& route, const std::string& place, const std::string& event_id);
 
-/// Ledgers store these numbers.
-enum class KeyState : std::uint8_t {
-  running = 0,
-  finished = 1,
-  /// Sent, with no reply.
-  unknown = 2,
-  /// Finished, with a reply too large to store.
-  not_kept = 3,
-  /// Failed or unknown at an upstream that de-duplicates by itself, so the same request may go again.
-  repeatable = 4,
-};
-
-std::string_view name_of(KeyState state);
-std::optional<KeyState> key_state_named(std::string_view name);
-
 /// Which replies of the upstream settle a key in which way.
 struct ReplyPolicy {
   bool repeatable = false;
@@ -56,7 +42,7 @@ struct ReplyPolicy {
   std::vector<int> release_on;
 };
 
-/// The state in which a reply with this status leaves its key; none if the key is free again.
-std::optional<KeyState> state_after_reply(int status, const ReplyPolicy& policy);
+/// What a reply with this status makes of its key.
+Resolution resolution_for(int status, const ReplyPolicy& policy);
 
 }  // namespace semel::rules

@@ -15,7 +15,7 @@ std::int64_t epoch_seconds(Time time) {
 }
 
 /// Svix sends the Standard Webhooks headers under its own name.
-std::string_view standard_header(const Headers& headers, std::string_view part) {
+std::string_view standard_header(const HeaderLookup& headers, std::string_view part) {
   const auto value = headers(concat("webhook-", part));
   return value.empty() ? headers(concat("svix-", part)) : value;
 }
@@ -30,7 +30,7 @@ struct Claimed {
   std::vector<std::string_view> signatures;
 };
 
-Claimed read_claim(const WebhookScheme& scheme, const Headers& headers) {
+Claimed read_claim(const WebhookScheme& scheme, const HeaderLookup& headers) {
   Claimed claimed;
   auto value = provider_header(scheme, headers, scheme.header);
   if (scheme.provider == Provider::standard)
@@ -114,7 +114,7 @@ bool WebhookScheme::writes(std::string_view name) const {
          (iequals(name, "signature") || iequals(name, "timestamp"));
 }
 
-std::string_view provider_header(const WebhookScheme& scheme, const Headers& headers, std::string_view name) {
+std::string_view provider_header(const WebhookScheme& scheme, const HeaderLookup& headers, std::string_view name) {
   constexpr std::string_view standard_start = "webhook-";
   if (scheme.provider == Provider::standard && name.starts_with(standard_start))
     return standard_header(headers, name.substr(standard_start.size()));
@@ -122,7 +122,7 @@ std::string_view provider_header(const WebhookScheme& scheme, const Headers& hea
   return value.empty() && scheme.provider == Provider::shopify ? headers(newer_shopify_name(name)) : value;
 }
 
-Result<std::string_view> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std::string_view body,
+Result<std::string_view> verify_webhook(const WebhookScheme& scheme, const HeaderLookup& headers, std::string_view body,
                                         Time now) {
   const auto claimed = read_claim(scheme, headers);
   if (claimed.signatures.empty())
@@ -141,8 +141,8 @@ Result<std::string_view> verify_webhook(const WebhookScheme& scheme, const Heade
   return std::string_view(*key);
 }
 
-void sign_webhook(std::string& out, const WebhookScheme& scheme, const Headers& original, std::string_view body,
-                  Time now) {
+void sign_webhook(const AddHeader& add_header, const WebhookScheme& scheme, const HeaderLookup& original,
+                  std::string_view body, Time now) {
   const auto time = std::to_string(epoch_seconds(now));
   const auto id = scheme.provider == Provider::standard ? standard_header(original, "id") : "";
   std::string value = scheme.provider == Provider::stripe ? "t=" + time : "";
@@ -156,18 +156,21 @@ void sign_webhook(std::string& out, const WebhookScheme& scheme, const Headers& 
     add("", key != nullptr ? *key : scheme.keys.front());
   }
 
-  if (scheme.provider == Provider::slack) append(out, slack_time_header, ": ", time, "\r\n");
+  if (scheme.provider == Provider::slack) add_header(slack_time_header, time);
   if (scheme.provider == Provider::shopify) {
     for (const auto name : {std::string_view(scheme.header), newer_shopify_name(scheme.header)}) {
-      if (!original(name).empty()) append(out, name, ": ", value, "\r\n");
+      if (!original(name).empty()) add_header(name, value);
     }
     return;
   }
-  if (scheme.provider != Provider::standard) return append(out, scheme.header, ": ", value, "\r\n");
+  if (scheme.provider != Provider::standard) {
+    add_header(scheme.header, value);
+    return;
+  }
   for (const std::string_view family : {"webhook", "svix"}) {
     if (original(concat(family, "-id")).empty()) continue;
-    append(out, family, "-timestamp: ", time, "\r\n");
-    if (!value.empty()) append(out, family, "-signature: ", value, "\r\n");
+    add_header(concat(family, "-timestamp"), time);
+    if (!value.empty()) add_header(concat(family, "-signature"), value);
   }
 }
 

@@ -40,19 +40,21 @@ struct WebhookScheme {
 };
 
 /// Gives a header's value, or nothing.
-using Headers = std::function<std::string_view(std::string_view name)>;
+using HeaderLookup = std::function<std::string_view(std::string_view name)>;
 
 /// The value of one of the provider's headers, in whichever of its spellings it came.
-std::string_view provider_header(const WebhookScheme& scheme, const Headers& headers, std::string_view name);
+std::string_view provider_header(const WebhookScheme& scheme, const HeaderLookup& headers, std::string_view name);
 
 /// Gives the scheme's key that signed the webhook. Its error says why the signature is refused.
-Result<std::string_view> verify_webhook(const WebhookScheme& scheme, const Headers& headers, std::string_view body,
+Result<std::string_view> verify_webhook(const WebhookScheme& scheme, const HeaderLookup& headers, std::string_view body,
                                         Time now);
 
-/// Appends the signature's header lines. `original` are the headers that came with the event or, for an outgoing
-/// message, just its webhook-id. A scheme with room for one signature uses the key that they were signed with.
-void sign_webhook(std::string& out, const WebhookScheme& scheme, const Headers& original, std::string_view body,
-                  Time now);
+using AddHeader = std::function<void(std::string_view name, std::string_view value)>;
+
+/// Gives the signature's headers to `add_header`. `original` are the headers that came with the event or, for an
+/// outgoing message, just its webhook-id. A scheme with room for one signature uses the key that they were signed with.
+void sign_webhook(const AddHeader& add_header, const WebhookScheme& scheme, const HeaderLookup& original,
+                  std::string_view body, Time now);
 
 /// Whether it can stand in a header, and as a bare Idempotency-Key.
 bool is_message_id(std::string_view id);

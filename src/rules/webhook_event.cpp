@@ -16,7 +16,7 @@ std::string_view mark_of(std::string_view variant, std::size_t index) {
   return variant.substr(std::min(variant.size(), index * mark_bytes), mark_bytes);
 }
 
-std::string variant_of(const WebhookScheme& scheme, const Headers& headers, const Sha256& body_digest,
+std::string variant_of(const WebhookScheme& scheme, const HeaderLookup& headers, const Sha256& body_digest,
                        std::string_view key) {
   std::string kind;
   for (const auto& name : scheme.event_headers) append_delimited(kind, provider_header(scheme, headers, name));
@@ -29,7 +29,7 @@ std::string variant_of(const WebhookScheme& scheme, const Headers& headers, cons
 
 }  // namespace
 
-Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const Headers& headers, std::string_view body,
+Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const HeaderLookup& headers, std::string_view body,
                                         std::string_view key) {
   const bool from_slack = scheme.provider == WebhookScheme::Provider::slack;
   const bool from_stripe = scheme.provider == WebhookScheme::Provider::stripe;

@@ -23,7 +23,7 @@ struct WebhookEvent {
 };
 
 /// `key` is the one that signed it.
-Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const Headers& headers, std::string_view body,
+Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const HeaderLookup& headers, std::string_view body,
                                         std::string_view key);
 
 /// Of two variants of one id. An id that was stored with no variant stands for every event.

@@ -48,23 +48,19 @@ test("an upstream's certificate has to be trusted and to carry its name", async 
   await gateway.logged(/certificate was refused/);
 });
 
-// The sanitizers cannot share a process with a preloaded resolver.
-if (!sanitized) {
-  test("an upstream's name is resolved again when it moves", async (t) => {
-    const first = await startApi(t, created, { host: "127.0.0.2" });
-    const second = await startApi(t, created, { host: "127.0.0.3", port: first.port });
-    const hosts = path.join(makeFolder(t), "hosts");
-    fs.writeFileSync(hosts, "127.0.0.2 api.test\n");
-    const env = { LD_PRELOAD: "libnss_wrapper.so", NSS_WRAPPER_HOSTS: hosts, NSS_WRAPPER_DISABLE_DEEPBIND: "1" };
-    const gateway = await startGateway(t, "", { upstream: `http://api.test:${first.port}`, env });
-    assert.equal((await gateway.send("/")).status, 201);
-    fs.writeFileSync(hosts, "127.0.0.3 api.test\n");
-    fs.utimesSync(hosts, 1, 1);
-    first.close();
-    await until(async () => (await gateway.send("/")).status === 201);
-    assert.deepEqual([first.calls.length, second.calls.length], [1, 1]);
-  });
-}
+test("an upstream's name is resolved again when it moves", async (t) => {
+  const first = await startApi(t, created, { host: "127.0.0.2" });
+  const second = await startApi(t, created, { host: "127.0.0.3", port: first.port });
+  const hosts = path.join(makeFolder(t), "hosts");
+  fs.writeFileSync(hosts, "127.0.0.2 api.test\n");
+  const env = { CARES_HOSTS: hosts };
+  const gateway = await startGateway(t, "", { upstream: `http://api.test:${first.port}`, env });
+  assert.equal((await gateway.send("/")).status, 201);
+  fs.writeFileSync(hosts, "127.0.0.3 api.test\n");
+  first.close();
+  await until(async () => (await gateway.send("/")).status === 201);
+  assert.deepEqual([first.calls.length, second.calls.length], [1, 1]);
+});
 
 test("a reload keeps connections and counters, and a bad one keeps the old settings", async (t) => {
   const limited = (rate) => `limits = ["all"]\nlimit.all.rate = "${rate}"`;

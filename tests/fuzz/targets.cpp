@@ -1,15 +1,10 @@
 // SEMEL_FUZZ names the target. Besides the sanitizers' findings, each checks what must hold for any input.
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <cstdlib>
 #include <map>
 
 #include "base/units.hpp"
-#include "http/reader.hpp"
-#include "http/task.hpp"
+#include "http/http1/reader.hpp"
 #include "rules/fingerprint.hpp"
 #include "rules/keys.hpp"
 #include "rules/llm.hpp"
@@ -32,55 +27,42 @@ std::size_t take_choice(std::string_view& input) {
   return choice;
 }
 
-http::Detached read_message(http::Loop& loop, int socket, http::Reader::Expect expect) {
-  http::Signal signal(loop);
-  auto stream = http::Stream::accept(loop, socket, false, nullptr);
-  stream.watch(&signal);
-  http::Reader reader;
-  reader.start(expect);
-  std::uint64_t size = 0;
-  while (true) {
-    if (reader.read_head(stream)) {
-      for (auto piece = reader.read_body(stream); !piece.empty(); piece = reader.read_body(stream))
-        size += piece.size();
-    }
-    if (reader.done() || reader.fault() || stream.ended()) break;
-    co_await signal.wait(http::Instant::max());
+/// The input arrives in pieces of `piece_bytes`. It gives the body, if the message is whole.
+template <class Head>
+std::optional<std::string> read_message(std::string_view input, std::size_t piece_bytes, bool answers_head_request) {
+  http::http1::Reader<Head> reader;
+  reader.restart(answers_head_request);
+  std::string body;
+  std::string_view arrived = input.substr(0, 0);
+  while (arrived.end() != input.end() && !reader.is_complete() && !reader.fault()) {
+    arrived = {arrived.begin(), arrived.end() + std::min<std::size_t>(piece_bytes, input.end() - arrived.end())};
+    if (!reader.read_head(arrived)) continue;
+    for (auto piece = reader.read_body(arrived); !piece.empty(); piece = reader.read_body(arrived)) body += piece;
   }
-  if (reader.has_head()) {
-    const auto& head = reader.head();
-    for (const auto& [name, value] : head.fields)
-      require(http::is_field_name(name) && http::is_field_value(value) && !iequals(name, "Transfer-Encoding"));
-    require(head.target.find_first_of(" \r\n") == std::string_view::npos && !(head.chunked && head.content_length));
-    require(!reader.done() || expect != http::Reader::Expect::request || head.chunked ||
-            size == head.content_length.value_or(0));
+  reader.read_end(true);
+  if (!reader.has_head()) return std::nullopt;
+
+  const auto& head = reader.head();
+  for (const auto& [name, value] : head.headers) {
+    require(http::is_header_name(name) && http::is_header_value(value) && !iequals(name, "Transfer-Encoding"));
   }
-  loop.post([&loop] { loop.enter(http::Loop::Phase::draining); });
+  if constexpr (std::is_same_v<Head, http::RequestHead>) {
+    require(head.target.find_first_of(" \r\n") == std::string::npos);
+    require(!head.has_unknown_length || !head.content_length);
+    require(!reader.is_complete() || head.has_unknown_length || body.size() == head.content_length.value_or(0));
+  }
+  return reader.is_complete() ? std::optional(body) : std::nullopt;
 }
 
-/// Through a real TCP connection on loopback, since that is what a stream takes.
 void framing(std::string_view input) {
-  static const int listener = [] {
-    const int made = socket(AF_INET, SOCK_STREAM, 0);
-    const sockaddr_in loopback{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-    require(bind(made, reinterpret_cast<const sockaddr*>(&loopback), sizeof loopback) == 0 && listen(made, 1) == 0);
-    return made;
-  }();
-  const auto expect = static_cast<http::Reader::Expect>(take_choice(input) % 3);
-  sockaddr address{};
-  socklen_t length = sizeof address;
-  const int peer = socket(AF_INET, SOCK_STREAM, 0);
-  // libFuzzer's alarm can interrupt a call that waits.
-  require(getsockname(listener, &address, &length) == 0 && TEMP_FAILURE_RETRY(connect(peer, &address, length)) == 0);
-  require(write(peer, input.data(), input.size()) == std::ssize(input) && shutdown(peer, SHUT_WR) == 0);
-  const int accepted = static_cast<int>(TEMP_FAILURE_RETRY(accept(listener, nullptr, nullptr)));
-  // Closing then resets, which leaves no port waiting.
-  const linger reset{1, 0};
-  setsockopt(accepted, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-  http::Loop loop;
-  read_message(loop, accepted, expect);
-  loop.run();
-  close(peer);
+  const auto kind = take_choice(input) % 3;
+  const auto read = [&](std::size_t piece_bytes) {
+    if (kind == 0) return read_message<http::RequestHead>(input, piece_bytes, false);
+    return read_message<http::ResponseHead>(input, piece_bytes, kind == 2);
+  };
+  const auto at_once = read(input.size());
+  const auto in_pieces = read(1 + (input.size() % 7));
+  require(!at_once || !in_pieces || at_once == in_pieces);
 }
 
 void routes(std::string_view input) {
@@ -115,20 +97,21 @@ void signatures(std::string_view input) {
   (void)scheme.add_secret(cut(input, '\n'));
   const auto given = cut(input, '\n');
   const auto time = cut(input, '\n');
-  const rules::Headers headers = [&](std::string_view name) { return icontains(name, "time") ? time : given; };
+  const rules::HeaderLookup headers = [&](std::string_view name) { return icontains(name, "time") ? time : given; };
   const Time now{std::chrono::seconds{1'800'000'000}};
   (void)rules::verify_webhook(scheme, headers, input, now);
   if (const auto event = rules::read_webhook_event(scheme, headers, input, scheme.keys.front()))
     require(event->kind != rules::WebhookEvent::Kind::event || http::is_field_value(event->id));
 
-  std::string lines;
-  const rules::Headers only_id = [](std::string_view name) { return name == "webhook-id" ? "id" : ""; };
-  const rules::Headers original = [&](std::string_view name) { return name == scheme.header ? "old" : only_id(name); };
-  rules::sign_webhook(lines, scheme, original, input, now);
-  const rules::Headers written = [&](std::string_view name) {
-    const auto at = lines.find(concat(name, ": "));
-    auto rest = at == std::string::npos ? only_id(name) : std::string_view(lines).substr(at + name.size() + 2);
-    return cut(rest, '\r');
+  http::Headers signature;
+  const rules::HeaderLookup only_id = [](std::string_view name) { return name == "webhook-id" ? "id" : ""; };
+  const rules::HeaderLookup original = [&](std::string_view name) {
+    return name == scheme.header ? "old" : only_id(name);
+  };
+  const auto add = [&](std::string_view name, std::string_view value) { signature.add(name, value); };
+  rules::sign_webhook(add, scheme, original, input, now);
+  const rules::HeaderLookup written = [&](std::string_view name) {
+    return signature.has(name) ? signature.get(name) : only_id(name);
   };
   require(rules::verify_webhook(scheme, written, input, now) &&
           !rules::verify_webhook(scheme, written, concat(input, " "), now));

@@ -1,10 +1,11 @@
+#include "ledger/key_store.hpp"
 #include "fixture.hpp"
-#include "ledger/key_ledger.hpp"
 
 namespace semel::ledger {
 namespace {
 
 using rules::KeyState;
+using rules::Resolution;
 
 class Keys : public Conformance {
  protected:
@@ -16,7 +17,7 @@ class Keys : public Conformance {
   Claim claim(const std::string& key, char content = 'a') {
     Claim claim;
     claim.scope.key = key;
-    claim.attempt = make_attempt(rules::gateway_key_digest(claim.scope));
+    claim.attempt = {rules::gateway_key_digest(claim.scope), ++attempts};
     claim.fingerprint = {content};
     claim.lease = 10s;
     claim.retention = 24h;
@@ -30,15 +31,16 @@ class Keys : public Conformance {
     return found ? std::optional(found->state) : std::nullopt;
   }
 
-  bool settle(const Claim& claim, std::optional<KeyState> state) {
+  bool settle(const Claim& claim, Resolution resolution) {
     Settlement settlement;
     settlement.attempt = claim.attempt;
-    settlement.state = state;
+    settlement.resolution = resolution;
     keys->apply(std::array{&settlement}, {});
-    return settlement.applied;
+    return settlement.result == rules::SettleResult::applied;
   }
 
   std::unique_ptr<KeyStore> keys;
+  std::int64_t attempts = 0;
 };
 
 TEST_P(Keys, ALeaseLapsesUnlessItIsRenewed) {
@@ -49,12 +51,12 @@ TEST_P(Keys, ALeaseLapsesUnlessItIsRenewed) {
   EXPECT_EQ(state_met_by("k"), KeyState::running);
   advance(1us);
   EXPECT_EQ(state_met_by("k"), KeyState::unknown);
-  EXPECT_TRUE(settle(first, KeyState::finished));
+  EXPECT_TRUE(settle(first, Resolution::finished));
   EXPECT_EQ(state_met_by("k"), KeyState::finished);
 }
 
 TEST_P(Keys, ReadingClaimingAndReapingAgreeOnExpiry) {
-  for (const auto* key : {"taken", "reaped"}) settle(claim(key), KeyState::finished);
+  for (const auto* key : {"taken", "reaped"}) settle(claim(key), Resolution::finished);
   advance(24h - 1us);
   EXPECT_EQ(keys->list({})->size(), 2);
   EXPECT_TRUE(claim("taken", 'b').found);
@@ -67,20 +69,30 @@ TEST_P(Keys, ReadingClaimingAndReapingAgreeOnExpiry) {
 
 TEST_P(Keys, AnUnknownKeyLastsThirtyDaysAndItsOldAttemptIsThenShutOut) {
   const auto first = claim("k");
-  settle(first, KeyState::unknown);
+  settle(first, Resolution::unknown);
   advance(30 * 24h - 1us);
   EXPECT_EQ(state_met_by("k"), KeyState::unknown);
   advance(1us);
   EXPECT_EQ(state_met_by("k"), std::nullopt);
-  EXPECT_FALSE(settle(first, KeyState::finished));
-  EXPECT_FALSE(settle(first, std::nullopt));
+  EXPECT_FALSE(settle(first, Resolution::finished));
+  EXPECT_FALSE(settle(first, Resolution::release));
+}
+
+TEST_P(Keys, ASettlementCanBeRepeatedButNotChanged) {
+  const auto first = claim("k");
+  EXPECT_TRUE(settle(first, Resolution::finished));
+  EXPECT_TRUE(settle(first, Resolution::finished));
+  for (const auto other : {Resolution::release, Resolution::unknown, Resolution::not_kept, Resolution::repeatable}) {
+    EXPECT_FALSE(settle(first, other));
+  }
+  EXPECT_EQ(state_met_by("k"), KeyState::finished);
 }
 
 TEST_P(Keys, AnOperatorCannotOverruleWhatChangedMeanwhile) {
   const auto first = claim("k");
   advance(1min);
   const auto seen = keys->list({})->front();
-  settle(first, KeyState::finished);
+  settle(first, Resolution::finished);
   EXPECT_FALSE(*keys->overrule(seen, std::nullopt));
   EXPECT_EQ(state_met_by("k"), KeyState::finished);
 }

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "ledger/failure.hpp"
+#include "base/failure.hpp"
 #include "ledger/postgres/dial.hpp"
 #include "ledger/postgres/rows.hpp"
 #include "ledger/postgres/values.hpp"

@@ -5,8 +5,8 @@
 #include <array>
 #include <thread>
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
-#include "ledger/failure.hpp"
 
 namespace semel::ledger::postgres {
 namespace {

@@ -9,6 +9,7 @@ namespace semel::ledger::postgres {
 namespace {
 
 using rules::KeyState;
+using rules::SettleResult;
 
 /// A key that is changing under a claim is looked at again this often, and then counts as in flight.
 constexpr int max_deferrals = 5;
@@ -54,15 +55,14 @@ Command claim_command(std::span<Claim* const> claims, Time earliest, Time latest
 }
 
 Command settle_command(std::span<Settlement* const> all) {
-  return {
-      "SELECT * FROM semel.settle_keys($1, $2, $3, $4, $5, $6, $7)",
-      array_of(all, digest_of),
-      array_of(all, id_of),
-      array_of(all, &Settlement::transactional),
-      array_of(all, [](const Settlement* each) { return each->state ? static_cast<int>(*each->stored_state()) : -1; }),
-      array_of(all, [](const Settlement* each) { return each->reply.status; }),
-      array_of(all, [](const Settlement* each) { return Bytes{each->reply.headers}; }),
-      array_of(all, [](const Settlement* each) { return Bytes{each->stored_body()}; })};
+  return {"SELECT * FROM semel.settle_keys($1, $2, $3, $4, $5, $6, $7)",
+          array_of(all, digest_of),
+          array_of(all, id_of),
+          array_of(all, &Settlement::transactional),
+          array_of(all, [](const Settlement* each) { return static_cast<int>(each->stored_resolution()); }),
+          array_of(all, &Settlement::status),
+          array_of(all, [](const Settlement* each) { return Bytes{each->headers}; }),
+          array_of(all, [](const Settlement* each) { return Bytes{each->stored_body()}; })};
 }
 
 void read_claims(Rows& rows, std::span<Claim* const> claims) {
@@ -76,17 +76,18 @@ void read_claims(Rows& rows, std::span<Claim* const> claims) {
   }
 }
 
+SettleResult result_named(std::string_view fate) {
+  if (fate == "lost") return SettleResult::superseded;
+  if (fate == "committed") return SettleResult::receipt_found;
+  return fate == "committing" ? SettleResult::committing : SettleResult::no_receipt;
+}
+
 void read_settlements(Rows& rows, std::span<Settlement* const> settlements) {
-  for (auto* settlement : settlements) {
-    settlement->applied = true;
-    settlement->committing = false;
-  }
+  for (auto* settlement : settlements) settlement->result = SettleResult::applied;
   while (rows.next()) {
     auto& settlement = *settlements[rows.integer(0) - 1];
-    const auto fate = rows.bytes(1);
-    settlement.applied = fate != "lost";
-    settlement.committing = fate == "committing";
-    if (fate == "committed") settlement.receipt = reply_from(rows, 2);
+    settlement.result = result_named(rows.bytes(1));
+    if (settlement.result == SettleResult::receipt_found) settlement.receipt = reply_from(rows, 2);
   }
 }
 
@@ -269,7 +270,7 @@ class PostgresKeys final : public KeyStore {
     const Time now = steady_clock().now();
     for (auto& [digest, doubtful] : doubtful_) doubtful.first_missed_at = std::min(doubtful.first_missed_at, now);
     std::erase_if(doubtful_, [&](const auto& entry) {
-      return entry.second.release.applied || now - entry.second.first_missed_at > doubt_lasts;
+      return entry.second.release.result == SettleResult::applied || now - entry.second.first_missed_at > doubt_lasts;
     });
   }
 

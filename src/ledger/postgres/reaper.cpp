@@ -1,7 +1,7 @@
 #include "ledger/postgres/reaper.hpp"
 
+#include "base/failure.hpp"
 #include "base/log.hpp"
-#include "ledger/failure.hpp"
 
 namespace semel::ledger::postgres {
 

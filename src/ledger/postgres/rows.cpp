@@ -2,7 +2,7 @@
 
 #include <libpq-fe.h>
 
-#include "ledger/failure.hpp"
+#include "base/failure.hpp"
 
 namespace semel::ledger::postgres {
 

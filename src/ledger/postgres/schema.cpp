@@ -39,6 +39,7 @@ std::string postgres_migration() {
   for (int version = 0; const auto step : steps)
     append(sql, "IF semel.schema_version() < ", ++version, " THEN\n\n", step, "\nEND IF;\n");
   sql += "END\n$steps$;\n";
+  append(sql, "\n", postgres::key_rules_sql());
   for (const auto file : functions) append(sql, "\n", file);
   const auto define = [&](std::string_view name, std::int64_t version) {
     append(sql, "\nCREATE OR REPLACE FUNCTION semel.", name, "() RETURNS integer LANGUAGE sql AS 'SELECT ", version,

@@ -87,9 +87,9 @@ std::unique_ptr<ledger::Store> ledger::postgres_store(const std::string& url, co
 }
 
 Result<Ledger> postgres::attach(pg_conn* connection, const LedgerOptions& options) {
-  return ledger::guarded([&] {
+  return guarded([&] {
     auto borrowed = std::make_unique<ledger::postgres::Connection>(connection);
-    if (borrowed->in_transaction()) ledger::refuse("attach the ledger before a transaction begins");
+    if (borrowed->in_transaction()) refuse("attach the ledger before a transaction begins");
     prepare_schema(*borrowed, options.migrate);
     return Ledger(std::make_unique<ledger::postgres::PostgresSession>(std::move(borrowed)));
   });

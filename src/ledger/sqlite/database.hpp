@@ -8,7 +8,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "ledger/failure.hpp"
+#include "base/failure.hpp"
 #include "rules/clock_watch.hpp"
 
 struct sqlite3;

@@ -9,6 +9,7 @@ namespace semel::ledger::sqlite {
 namespace {
 
 using rules::KeyState;
+using rules::Resolution;
 using Times = Database::Times;
 
 /// Replays wait this long behind claims that are locked out.
@@ -16,12 +17,35 @@ constexpr Duration brief_lock_patience = std::chrono::milliseconds{25};
 
 // ?1 is the time in every statement, and ?2 the time by which expiry is judged. The numbers are those of KeyState.
 constexpr std::string_view expired = "expires_at <= ?2";
-constexpr std::string_view present_state = "(CASE WHEN state = 0 AND lease_until <= ?1 THEN 2 ELSE state END)";
+constexpr std::string_view present_state = "present_state(state, lease_until <= ?1)";
 
 // A claim's fingerprints are ?4 and ?5, and ?6 is whether it is repeatable.
 constexpr std::string_view same_request = "fingerprint IN (?4, ?5)";
 std::string replaceable() {
-  return concat("(", expired, " OR (?6 AND ", same_request, " AND ", present_state, " IN (2, 4)))");
+  return concat("(", expired, " OR can_take_over(", present_state, ", ?6 AND ", same_request, "))");
+}
+
+/// Lets a connection's statements call a rule of rules/key_record.hpp, with two numbers.
+template <int (*rule)(int, int)>
+void define_rule(const Database& database, const char* name) {
+  const auto call = [](sqlite3_context* context, int /*count*/, sqlite3_value** arguments) {
+    sqlite3_result_int(context, rule(sqlite3_value_int(arguments[0]), sqlite3_value_int(arguments[1])));
+  };
+  const int flags = SQLITE_UTF8 | SQLITE_DETERMINISTIC;
+  if (sqlite3_create_function(database.connection(), name, 2, flags, nullptr, call, nullptr, nullptr) != SQLITE_OK) {
+    throw Failure(sqlite3_errmsg(database.connection()));
+  }
+}
+
+// No key of this ledger is transactional.
+int present_state_rule(int stored, int lapsed) {
+  return static_cast<int>(rules::present_state(static_cast<KeyState>(stored), lapsed != 0, false));
+}
+int can_take_over_rule(int present, int repeats) {
+  return static_cast<int>(rules::can_take_over(static_cast<KeyState>(present), false, repeats != 0));
+}
+int can_settle_rule(int stored, int resolution) {
+  return static_cast<int>(rules::can_settle(static_cast<KeyState>(stored), static_cast<Resolution>(resolution)));
 }
 
 Blob blob(const rules::KeyDigest& digest) { return {bytes_of(digest)}; }
@@ -129,8 +153,10 @@ class SqliteKeys final : public KeyStore {
       Settlement settlement;
       settlement.attempt = {seen.attempt.digest, 0};
       if (reply) {
-        settlement.state = KeyState::finished;
-        settlement.reply = *reply;
+        settlement.resolution = Resolution::finished;
+        settlement.status = reply->status;
+        settlement.headers = reply->headers;
+        settlement.body = reply->body;
       }
       if (unchanged) settle(settlement, times.now);
     });
@@ -175,11 +201,12 @@ class SqliteKeys final : public KeyStore {
 
   void settle(Settlement& settlement, Time now) {
     const auto& [digest, id] = settlement.attempt;
-    const auto& reply = settlement.reply;
-    const auto state = settlement.stored_state();
-    settlement.applied = (state ? settle_.execute(now, blob(digest), id, static_cast<std::int64_t>(*state),
-                                                  reply.status, Blob{reply.headers}, Blob{settlement.stored_body()})
-                                : release_.execute(now, blob(digest), id)) == 1;
+    const auto resolution = static_cast<std::int64_t>(settlement.stored_resolution());
+    const auto changed = settlement.resolution == Resolution::release
+                             ? release_.execute(now, blob(digest), id, resolution)
+                             : settle_.execute(now, blob(digest), id, resolution, settlement.status,
+                                               Blob{settlement.headers}, Blob{settlement.stored_body()});
+    settlement.result = changed == 1 ? rules::SettleResult::applied : rules::SettleResult::superseded;
   }
 
   /// After a failed commit: one reply that does not fit must not lose the others, and replays need no writing.
@@ -240,8 +267,8 @@ class SqliteKeys final : public KeyStore {
   Statement settle_ = prepare(R"sql(
     UPDATE semel_keys SET state = ?4, status = nullif(?5, 0), headers = ?6, body = ?7,
                           expires_at = CASE WHEN ?4 = 2 THEN expires_at ELSE max(?1, created_at) + retention END
-    WHERE digest = ?2 AND attempt = ?3 AND state IN (0, 2))sql");
-  Statement release_ = prepare("DELETE FROM semel_keys WHERE digest = ?2 AND attempt = ?3 AND state IN (0, 2)");
+    WHERE digest = ?2 AND attempt = ?3 AND can_settle(state, ?4))sql");
+  Statement release_ = prepare("DELETE FROM semel_keys WHERE digest = ?2 AND attempt = ?3 AND can_settle(state, ?4)");
   Statement renew_ =
       prepare("UPDATE semel_keys SET lease_until = ?1 + ?4 WHERE digest = ?2 AND attempt = ?3 AND state = 0");
 };
@@ -249,6 +276,9 @@ class SqliteKeys final : public KeyStore {
 }  // namespace
 
 std::unique_ptr<KeyStore> make_key_store(std::unique_ptr<Database> database) {
+  define_rule<present_state_rule>(*database, "present_state");
+  define_rule<can_take_over_rule>(*database, "can_take_over");
+  define_rule<can_settle_rule>(*database, "can_settle");
   return std::make_unique<SqliteKeys>(std::move(database));
 }
 

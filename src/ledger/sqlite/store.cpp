@@ -82,10 +82,10 @@ std::unique_ptr<ledger::Store> ledger::sqlite_store(const std::string& path, con
 }
 
 Result<Ledger> sqlite::attach(sqlite3* connection, const LedgerOptions& options) {
-  return ledger::guarded([&] {
-    if (connection == nullptr) ledger::refuse("the connection is null");
+  return guarded([&] {
+    if (connection == nullptr) refuse("the connection is null");
     auto database = std::make_unique<ledger::sqlite::Database>(connection, ledger::sqlite::clock_of(options));
-    if (database->in_transaction()) ledger::refuse("attach the ledger before a transaction begins");
+    if (database->in_transaction()) refuse("attach the ledger before a transaction begins");
     prepare_schema(*database, options.migrate);
     return Ledger(std::make_unique<ledger::sqlite::SqliteSession>(std::move(database)));
   });

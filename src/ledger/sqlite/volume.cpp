@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "ledger/failure.hpp"
+#include "base/failure.hpp"
 
 namespace semel::ledger::sqlite {
 namespace {

@@ -1,11 +1,5 @@
 -- The gateway's keys. These run at READ COMMITTED, claims before settlements, and never wait for an application.
 
--- A transactional attempt whose lease has lapsed can be fenced off, so its request may go again.
-CREATE OR REPLACE FUNCTION semel.present_state(state smallint, lapsed boolean, transactional boolean) RETURNS integer
-LANGUAGE sql IMMUTABLE AS $$
-  SELECT CASE WHEN state <> 0 OR NOT lapsed THEN state WHEN transactional THEN 4 ELSE 2 END
-$$;
-
 -- Finds out what became of a transactional attempt, whose key the caller has locked. A receipt moves to the key. Gives
 -- committed, committing (between commit_attempt and COMMIT), fenced or, if it was not to fence, open.
 CREATE OR REPLACE FUNCTION semel.collect_attempt(the_digest uuid, the_attempt bigint, fence boolean) RETURNS text
@@ -99,8 +93,7 @@ BEGIN
 
     same_request := k.fingerprint IN (fingerprints[i], known_as[i]);
     found_state := semel.present_state(k.state, k.lease_until <= t, k.transactional);
-    replaceable := k.expires_at <= early OR (k.transactional AND found_state = 4)
-                   OR (repeatables[i] AND same_request AND found_state IN (2, 4));
+    replaceable := k.expires_at <= early OR semel.can_take_over(found_state, k.transactional, repeatables[i] AND same_request);
     IF replaceable OR (k.transactional AND k.state IN (0, 2)) THEN
       IF replaceable OR EXISTS (SELECT FROM semel.attempts a
                                 WHERE a.digest = k.digest AND a.attempt = k.attempt AND a.status IS NOT NULL) THEN
@@ -149,7 +142,7 @@ BEGIN
   FOREACH place IN ARRAY array_positions(transactionals, true) LOOP
     SELECT state INTO stored_state FROM semel.keys WHERE digest = digests[place] AND attempt = attempts[place] FOR UPDATE;
     fate := CASE WHEN NOT FOUND THEN 'lost' WHEN stored_state = 1 THEN 'committed'
-                 ELSE semel.collect_attempt(digests[place], attempts[place], states[place] NOT IN (0, 2)) END;
+                 ELSE semel.collect_attempt(digests[place], attempts[place], semel.closes_fence(states[place])) END;
     CONTINUE WHEN fate IN ('fenced', 'open') AND states[place] <> 0;
     answered := answered || place;
     RETURN QUERY SELECT place, fate, k.status, k.headers, k.body
@@ -167,7 +160,7 @@ BEGIN
                  generate_series(1::bigint, cardinality(attempts)))
          s(digest, attempt, state, status, headers, body, n)
     WHERE s.state > 0 AND s.n <> ALL (answered) AND k.digest = ANY (ARRAY[s.digest])
-      AND k.attempt = ANY (ARRAY[s.attempt]) AND k.state IN (0, 2, s.state)
+      AND k.attempt = ANY (ARRAY[s.attempt]) AND semel.can_settle(k.state, s.state)
     RETURNING s.n
   )
   SELECT array_agg(n) || answered INTO applied FROM stored;
@@ -175,7 +168,7 @@ BEGIN
     WITH freed AS (
       DELETE FROM semel.keys k USING unnest(digests, attempts, states) WITH ORDINALITY s(digest, attempt, state, n)
       WHERE s.state < 0 AND s.n <> ALL (answered) AND k.digest = ANY (ARRAY[s.digest])
-        AND k.attempt = ANY (ARRAY[s.attempt]) AND k.state IN (0, 2)
+        AND k.attempt = ANY (ARRAY[s.attempt]) AND semel.can_settle(k.state, s.state)
       RETURNING s.n
     )
     SELECT array_agg(n) || applied INTO applied FROM freed;
