@@ -140,14 +140,23 @@ test("a stalled reader holds up the writer, and memory stays flat, in both direc
   const request = http.request(gateway.url, { method: "POST", headers: { connection: "keep-alive" }, agent: false });
   const upload = pipeline(Readable.from(pieces(), { highWaterMark: 1 }), request);
   const [reply] = await once(request, "response");
-  for (let seen = -1; seen !== written; await sleep(300)) seen = written;
+  // Other requests measure the wait, so a machine that is merely busy does not look like a stall.
+  for (let seen = -1; seen !== written;) {
+    seen = written;
+    for (let round = 0; round < 50; round++) await times(4, () => gateway.send("/"));
+  }
   assert.ok(written < 200, `${written} MB were taken`);
 
   let received = 0;
-  for await (const data of reply) received += data.length;
+  let most = gateway.residentMegabytes();
+  for await (const data of reply) {
+    received += data.length;
+    most = Math.max(most, gateway.residentMegabytes());
+  }
   await upload;
   assert.equal(received, 400 << 20);
-  assert.ok(sanitized || gateway.residentMegabytes() - before < 16);
+  // A sanitizer keeps freed memory, so there only the count above shows that nothing piles up.
+  if (!sanitized) assert.ok(most - before < 16, `grew by ${most - before} MB`);
 });
 
 test("a WebSocket carries messages both ways, and its close", async (t) => {
@@ -189,7 +198,10 @@ test("an upstream that is down, silent or garbled gets its own code", async (t) 
     upstream: api.url,
   });
   assertProblem(await gateway.send("/down"), 502, "UPSTREAM_UNREACHABLE");
+  const began = performance.now();
   assertProblem(await gateway.send("/silent"), 504, "UPSTREAM_TIMEOUT");
+  const waited = performance.now() - began;
+  assert.ok(waited > 190 && waited < 10_000, `timed out after ${waited} ms`);
   assertProblem(await gateway.send("/garbled"), 502, "UPSTREAM_FAILED");
 });
 
@@ -205,16 +217,27 @@ test("a reply that is cut short never looks whole, and one that ends by closing 
 });
 
 test("when a pooled connection dies unanswered, a GET goes again and a POST does not", async (t) => {
-  const { api, gateway } = await startPair(t, "", (request, response) => {
-    if (request.socket.used) return request.socket.destroy();
+  const answerOnce = (request, response) => {
+    request.pooled = request.socket.used === true;
     request.socket.used = true;
-    response.end();
-  });
+    if (request.pooled) request.socket.destroy();
+    else response.end();
+  };
   const lines = ["GET /", "GET /", "POST /"].map((line) => `${line} HTTP/1.1\r\nHost: a\r\n\r\n`);
-  const wire = await connect(gateway.port, lines.join(""));
-  await until(() => wire.received.match(/HTTP\/1.1 \d+/g)?.length === 3);
-  assert.equal(api.calls.filter(({ method }) => method === "POST").length, 1);
-  assert.match(wire.received, /^HTTP\/1.1 200 .*HTTP\/1.1 200 /s);
+  // A POST takes only a connection that was used just now, so a busy machine may need another try.
+  const { calls, statuses } = await until(async () => {
+    const { api, gateway } = await startPair(t, "", answerOnce);
+    const wire = await connect(gateway.port, lines.join(""));
+    const statuses = () => wire.received.match(/(?<=HTTP\/1.1 )\d{3}/g);
+    await until(() => statuses()?.length === 3);
+    const post = api.calls.find(({ method }) => method === "POST");
+    return post.pooled && { calls: api.calls, statuses: statuses() };
+  });
+  assert.deepEqual(statuses, ["200", "200", "502"]);
+  assert.deepEqual(
+    calls.map(({ method, pooled }) => `${method} ${pooled ? "pooled" : "new"}`),
+    ["GET new", "GET pooled", "GET new", "POST pooled"],
+  );
 });
 
 test("the time-out starts with the request, however long its connection was idle", async (t) => {
