@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { startAdmin } from "./support/admin.mjs";
 import { created } from "./support/api.mjs";
 import { gate, tally, test, times, until } from "./support/basics.mjs";
 import { assertProblem, connect, open } from "./support/client.mjs";
@@ -117,7 +118,8 @@ test("waiters all get their turn, one at a time, and one who leaves gets none", 
   const go = gate();
   let running = 0;
   let most = 0;
-  const { api, gateway } = await startPair(t, only('concurrent = 1, max_wait = "60s"'), async (...call) => {
+  const settings = only('concurrent = 1, max_wait = "60s"', 'access_log = "stdout"');
+  const { api, gateway } = await startPair(t, settings, async (...call) => {
     most = Math.max(most, ++running);
     await go.then(() => sleep(1));
     running--;
@@ -127,7 +129,9 @@ test("waiters all get their turn, one at a time, and one who leaves gets none", 
   await until(() => running === 1);
   const leaver = await connect(gateway.port, "GET /left HTTP/1.1\r\nHost: a\r\n\r\n");
   leaver.socket.end();
-  await leaver.closed;
+  assert.equal(await leaver.closed, "");
+  const [logLine] = await until(() => /.*"\/left".*\n/.exec(gateway.run.stdout));
+  assert.equal(JSON.parse(logLine).outcome, "abandoned");
   go.open();
   assert.deepEqual([await waiting, most, api.calls.length], [{ 201: 30 }, 1, 30]);
 });
@@ -137,6 +141,30 @@ test("a request waits for a rate only if that can help", async (t) => {
   const { gateway } = await startPair(t, only('rate = "1/50ms", max_wait = "60s"', routes));
   assert.deepEqual(await statuses(gateway, 8), { 201: 8 });
   assert.deepEqual(await statuses(gateway, 2, "/slow"), { 201: 1, 429: 1 });
+});
+
+test("a line takes only those whom the rate can serve in time, and those who leave it are not charged", async (t) => {
+  const { api, gateway, admin } = await startAdmin(t, only('rate = "1/h", by = [], max_wait = "210min"'));
+  const inHours = (seconds) => Math.round(seconds / 3600);
+  const nextTurn = async () => inHours((await admin.json("POST", "/v1/limits", { limit: "main" })).retry_after);
+  assert.equal((await gateway.send("/")).status, 201);
+
+  const waiters = [];
+  for (const hours of [2, 3, 4]) {
+    waiters.push(await connect(gateway.port, "GET /waits HTTP/1.1\r\nHost: a\r\n\r\n"));
+    await until(async () => (await nextTurn()) === hours);
+  }
+  const refusal = await gateway.send("/");
+  assertProblem(refusal, 429, "RATE_LIMITED");
+  assert.equal(inHours(refusal.headers["retry-after"]), 4);
+
+  for (const hours of [3, 2, 1]) {
+    const leaver = waiters.shift();
+    leaver.socket.end();
+    assert.equal(await leaver.closed, "");
+    await until(async () => (await nextTurn()) === hours);
+  }
+  assert.equal(api.calls.length, 1);
 });
 
 test("a route has its own cost, or no inherited limits", async (t) => {
