@@ -3,12 +3,11 @@ import { createHash } from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 
 import { startProvider } from "../../examples/llm/providers.mjs";
-import { startAdmin } from "./support/admin.mjs";
+import { adminOf, adminSection, startAdmin, token } from "./support/admin.mjs";
 import { gate, root, sanitized, tally, test, times, until } from "./support/basics.mjs";
 import { connect, open } from "./support/client.mjs";
 import { startRedis } from "./support/redis.mjs";
@@ -38,6 +37,13 @@ async function startMocked(t, settings, provider = "openai", options = {}) {
   const mock = await startProvider(provider, options);
   t.defer(() => mock.close());
   return { mock, gateway: await startGateway(t, settings, { upstream: mock.url }) };
+}
+
+/** The same, with `queues`, which waits until that many calls are in the budget's queue. */
+async function startWatched(t, settings) {
+  const { mock, gateway } = await startMocked(t, `${settings}\n${adminSection}token = "${token}"`);
+  const admin = await adminOf(gateway);
+  return { mock, gateway, queues: (count) => admin.shows(`semel_budget_waiting{budget="main"} ${count}`) };
 }
 
 async function gather(stream) {
@@ -76,13 +82,13 @@ test("Anthropic's SDK works, streams included, and shows a refusal as its rate-l
 });
 
 test("of five calls of 60 tokens against 100 a minute, one is sent and the rest wait", async (t) => {
-  const { mock, gateway } = await startMocked(t, budget('tokens = "100/min"', { wait: "10min" }));
+  const { mock, gateway, queues } = await startWatched(t, budget('tokens = "100/min"', { wait: "10min" }));
   const leave = new AbortController();
   const ended = [];
   const options = { ...posting(chat(60)), signal: leave.signal };
   const calls = times(5, async () => ended.push((await gateway.send(chatPath, options).catch(() => ({}))).status));
   await until(() => ended.length > 0);
-  await sleep(300);
+  await queues(4);
   assert.deepEqual([ended, mock.calls.length], [[200], 1]);
   leave.abort();
   await calls;
@@ -189,15 +195,17 @@ test("a 50 MB embeddings reply is counted, in constant memory", async (t) => {
 });
 
 test("a caller that hangs up while queued is not charged", async (t) => {
-  const { mock, gateway } = await startMocked(t, budget('requests = "2/day"\ntokens = "1000/min"', { wait: "10min" }));
+  const settings = budget('requests = "2/day"\ntokens = "1000/min"', { wait: "10min" });
+  const { mock, gateway, queues } = await startWatched(t, settings);
   assert.equal(await status(gateway, chat(700)), 200);
   const body = JSON.stringify(chat(950));
   const head = `POST ${chatPath} HTTP/1.1\r\nHost: a\r\nContent-Length: ${body.length}\r\n\r\n`;
   const wire = await connect(gateway.port, head + body);
-  await sleep(300);
+  await queues(1);
   assert.equal(wire.received, "");
   wire.socket.destroy();
-  await until(async () => (await status(gateway, chat(200), chatPath, { "x-stainless-timeout": "1" })) === 200);
+  await queues(0);
+  assert.equal(await status(gateway, chat(200), chatPath, { "x-stainless-timeout": "1" }), 200);
   assert.deepEqual(
     mock.calls.map((call) => call.body.max_tokens),
     [700, 200],
@@ -298,10 +306,12 @@ test("the provider's 429 is passed on, and pauses the budget on every gateway", 
     arrivals.push(performance.now());
     response.writeHead(request.number === 1 ? 429 : 200, { "retry-after": "2" }).end("from the provider");
   });
-  const other = await startGateway(t, settings, { upstream: api.url });
+  const { gateway: other, admin } = await startAdmin(t, settings, { upstream: api.url });
   const refused = await post(gateway, chat(5));
   assert.deepEqual([refused.status, refused.text], [429, "from the provider"]);
-  await sleep(500);
+  // The pause reaches the store after the reply has gone out. A busy machine may look only when it is over.
+  const isPaused = async () => /^semel_budget_remaining\S* 0$/m.test(await admin.metrics());
+  await until(async () => (await isPaused()) || performance.now() - arrivals[0] > 2000);
   assert.deepEqual(await times(2, (i) => status([gateway, other][i], chat(5))), [200, 200]);
   assert.ok(arrivals[1] - arrivals[0] > 1900, `paused for ${arrivals[1] - arrivals[0]} ms`);
 });
