@@ -1,12 +1,11 @@
 import assert from "node:assert/strict";
 import http from "node:http";
 import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { Webhook } from "standardwebhooks";
 
 import { startAdmin } from "./support/admin.mjs";
 import { listen, startApi } from "./support/api.mjs";
-import { sanitized, seeded, test, times, until, webhookSecret } from "./support/basics.mjs";
+import { gate, sanitized, seeded, test, times, until, webhookSecret } from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
 import { connectTo, sharedPostgres } from "./support/postgres.mjs";
 import { startGateway } from "./support/semel.mjs";
@@ -281,10 +280,47 @@ test("a message for an unknown destination is reported, and waits for a reload t
 });
 
 test("a lease is renewed through a slow attempt, so no other relay repeats it", async (t) => {
-  const { put, reaches, another, ids } = await start(t, 'lease = "2s"', (_, reply) =>
-    sleep(3500).then(() => reply.end()),
-  );
+  const go = gate();
+  // The lease is renewed after a third of its time, so this one outlasts a stall of four seconds.
+  const { api, sql, put, reaches, another, ids } = await start(t, 'lease = "6s"', async (request, reply) => {
+    if (idOf(request) === "slow") await go;
+    reply.end();
+  });
   await another();
-  await reaches(await put("slow"), "delivered");
-  assert.deepEqual(ids(), ["slow"]);
+  await put("slow");
+  await until(() => api.calls.length === 1);
+  const firstEnd = await sql.one("SELECT due_at::text FROM semel.outbox_queue");
+  await until(() => sql.one("SELECT semel.clock() > $1", firstEnd));
+  // A relay has looked for messages since the first lease ended, or this one would not have arrived.
+  await reaches(await put("later"), "delivered");
+  assert.ok(await sql.one("SELECT due_at > $1 FROM semel.outbox_queue", firstEnd));
+  go.open();
+  await reaches("slow", "delivered");
+  assert.deepEqual(ids(), ["slow", "later"]);
+});
+
+test("each of 200 destinations gets its own messages in order, while half of them hang", async (t) => {
+  const hangs = (number) => number % 2 === 1;
+  const go = gate();
+  const ledger = await postgres.makeLedger();
+  const sql = await connectTo(t, ledger);
+  const api = await startApi(t, async (request, response) => {
+    if (hangs(parseInt(request.url.slice(1)))) await go;
+    response.end();
+  });
+  const numbers = Array.from({ length: 200 }, (_, number) => number);
+  const settings = numbers.map((number) => destination(`${api.url}/${number}`, 'timeout = "2min"', `d${number}`));
+  await startGateway(t, settings.join(""), { ledger });
+  for (const place of [1, 2, 3]) {
+    const putAll = "SELECT count(semel.outbox_put('d' || n, n || ':' || $1, 'key')) FROM generate_series(0, 199) n";
+    await sql.one(putAll, place);
+  }
+  const ended = (count) => until(() => sql.one("SELECT count(*) = $1 FROM semel.outbox_ends", count));
+  await ended(300);
+  go.open();
+  await ended(600);
+  for (const number of numbers) {
+    const bodies = api.calls.filter(({ url }) => url.startsWith(`/${number}/`)).map(({ body }) => String(body));
+    assert.deepEqual(bodies, [`${number}:1`, `${number}:2`, `${number}:3`]);
+  }
 });

@@ -48,17 +48,29 @@ export function testKeys(makeLedger) {
     assert.equal(api.calls.length, 1);
   });
 
-  test("a running key answers 409 for as long as it runs, well past its lease", async (t) => {
+  test("a running key answers 409, and an operator cannot release it", async (t) => {
     const go = gate();
-    const { api, gateway } = await start(t, 'idempotency = { wait = "0s", lease = "1500ms" }', after(go));
+    const { api, gateway } = await start(t, 'idempotency = { wait = "0s", lease = "1min" }', after(go));
     const first = gateway.keyed("k");
     await until(() => api.calls.length === 1);
-    await sleep(2000);
     const duplicate = await gateway.keyed("k");
     assertProblem(duplicate, 409, "IDEMPOTENT_IN_FLIGHT");
     assert.equal(duplicate.headers["retry-after"], "1");
     assertProblem(await gateway.keyed("k", { body: "{}" }), 422, "IDEMPOTENT_REQUEST_MISMATCH");
     assert.match((await gateway.command("keys", "release", "k")).stderr, /still running/);
+    go.open();
+    assert.equal((await first).status, 201);
+  });
+
+  test("a key stays running well past its lease", async (t) => {
+    const go = gate();
+    const { api, gateway } = await start(t, 'idempotency = { wait = "0s", lease = "500ms" }', after(go));
+    const first = gateway.keyed("k");
+    await until(() => api.calls.length === 1);
+    await sleep(1500);
+    // A busy machine may renew late. With no renewals, the key would never be seen running again.
+    await until(async () => (await gateway.json("keys", "list", "--state", "running")).length === 1);
+    assertProblem(await gateway.keyed("k"), 409, "IDEMPOTENT_IN_FLIGHT");
     go.open();
     assert.equal((await first).status, 201);
   });
