@@ -7,7 +7,7 @@ import path from "node:path";
 
 import { startAdmin } from "./support/admin.mjs";
 import { created, startApi } from "./support/api.mjs";
-import { tally, test, times, until } from "./support/basics.mjs";
+import { sanitized, tally, test, times, until } from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
 import { hookRoute, sendHook } from "./support/hooks.mjs";
 import { connectTo, sharedPostgres, startPostgres } from "./support/postgres.mjs";
@@ -37,14 +37,27 @@ test("semel_ledger_up is 0 while no write succeeds, also with no traffic", async
 
 test("while SQLite is locked, claims fail by their deadline and their keys stay free", async (t) => {
   const { api, gateway } = await startPair(t);
+  await gateway.keyed("before");
   const holder = launchIn(t, ["sqlite3", path.join(gateway.folder, "semel.db")]);
   holder.child.stdin.write(".timeout 10000\nBEGIN IMMEDIATE; SELECT 'locked';\n");
   await until(() => holder.stdout.includes("locked"));
-  const codes = await times(100, async (number) => (await gateway.keyed(`k${number}`)).code);
-  assert.deepEqual(tally(codes), { LEDGER_UNAVAILABLE: 100 });
+
+  const deadlineMs = 3000;
+  const slackMs = sanitized ? 7000 : 1900;
+  await times(100, async (number) => {
+    const began = performance.now();
+    assertProblem(await gateway.keyed(`k${number}`), 503, "LEDGER_UNAVAILABLE");
+    const waited = performance.now() - began;
+    assert.ok(waited > deadlineMs - 100 && waited < deadlineMs + slackMs, `refused after ${waited} ms`);
+  });
+  assert.ok((await gateway.keyed("before")).replayed);
+  assert.equal(api.calls.length, 1);
+
   holder.child.stdin.end();
   await holder.ended;
-  assert.deepEqual([(await gateway.keyed("k0")).status, api.calls.length], [201, 1]);
+  const retries = await times(100, (number) => gateway.keyed(`k${number}`));
+  assert.deepEqual(tally(retries.map(({ status, replayed }) => `${status} ${replayed}`)), { "201 false": 100 });
+  assert.equal(api.calls.length, 101);
 });
 
 test("a stalled reader of standard error holds up no request", async (t) => {
@@ -114,24 +127,41 @@ test("a request whose claim outlasted its commit's wait runs at its retry, also 
   assert.deepEqual([retry.status, retry.replayed, api.calls.length], [201, false, 2]);
 });
 
-test("a locked destination holds up no other, and a locked table makes no sessions pile up", async (t) => {
+test("a locked destination holds up no other", async (t) => {
   const [ledger, api] = [await postgres.makeLedger(), await startApi(t)];
   const [sql, holder] = [await connectTo(t, ledger), await connectTo(t, ledger)];
   await holder.query("BEGIN; SELECT semel.lock_destination('stuck')");
   const settings = `destination = { stuck.url = "${api.url}/stuck", free.url = "${api.url}/free" }`;
-  const gateway = await startGateway(t, settings, { upstream: api.url, ledger });
+  await startGateway(t, settings, { upstream: api.url, ledger });
   await sql.query("SELECT semel.outbox_put('stuck', '1'::text), semel.outbox_put('free', '1'::text)");
   await until(() => api.calls.length === 1);
   assert.equal(api.calls[0].url, "/free");
-
-  await holder.query("LOCK semel.outbox_queue");
-  await gateway.logged(/relay: |keeps it locked/);
-  assert.equal((await gateway.keyed("k")).status, 201);
-  const sessions =
-    "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'semel' AND datname = current_database()";
-  assert.ok(Number(await sql.one(sessions)) <= 2);
   await holder.query("ROLLBACK");
   await until(() => api.calls.some(({ url }) => url === "/stuck"));
+});
+
+test("a locked table makes no sessions pile up", async (t) => {
+  const ledger = await postgres.makeLedger();
+  const [sql, holder] = [await connectTo(t, ledger), await connectTo(t, ledger)];
+  const receiver = await startApi(t);
+  const { gateway, admin } = await startAdmin(t, `destination.d.url = "${receiver.url}"`, { ledger });
+  await sql.query("SELECT semel.outbox_put('d', '1'::text)");
+  await until(() => sql.one("SELECT count(*) = 1 FROM semel.outbox_ends"));
+  await holder.query("BEGIN; LOCK semel.outbox_queue; SELECT semel.outbox_put('d', '2'::text)");
+
+  // The relay gives up many times while the listing gives up once.
+  assert.equal((await admin.call("GET", "/v1/outbox")).status, 503);
+  await gateway.logged(/relay: |keeps it locked/);
+  assert.equal((await gateway.keyed("k")).status, 201);
+
+  // A statement that was given up only by the gateway would wait for as long as the lock is held.
+  const sessions = "FROM pg_stat_activity WHERE application_name = 'semel' AND datname = current_database()";
+  const now = await sql.one("SELECT now()::text");
+  await until(() => sql.one(`SELECT count(*) = 0 ${sessions} AND state = 'active' AND query_start < $1`, now));
+  // One is for keys, one for the relay, and two are for the admin listener.
+  await until(() => sql.one(`SELECT count(*) BETWEEN 2 AND 4 ${sessions}`));
+  await holder.query("COMMIT");
+  await until(() => receiver.calls.length === 2);
 });
 
 test("messages from a clock that was ahead go out in order, also after a lock, and one that was put off waits", async (t) => {
