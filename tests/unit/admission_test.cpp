@@ -164,16 +164,16 @@ TEST_F(Admissions, AFreedSlotWakesTheFirstWaiterAndALateOneGivesUp) {
 TEST_F(Admissions, ThreadsThatNameLimitsInOppositeOrdersAllGetThrough) {
   Limiter other(Limit::concurrent(1), on_store(&clock));
   std::atomic<int> inside = 0;
-  std::atomic<int> unguarded = 0;
+  std::atomic<int> entered_alone = 0;
   on_threads(4, [&](int thread) {
     for (int i = 0; i < 500; ++i) {
       Admission admission{{thread % 2 == 0 ? slots : other, "t", 1, 1h}, {thread % 2 == 0 ? other : slots, "t", 1, 1h}};
       if (!admission.wait()) continue;
-      if (++inside == 1) ++unguarded;
+      if (++inside == 1) ++entered_alone;
       --inside;
     }
   });
-  EXPECT_EQ(unguarded, 2'000);
+  EXPECT_EQ(entered_alone, 2'000);
 }
 
 }  // namespace
