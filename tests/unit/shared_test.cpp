@@ -12,14 +12,24 @@ auto fields_of(const Decision& decision) {
                     decision.reset_after.count());
 }
 
+Limit pick_limit(Algorithm algorithm) {
+  // Some logs grow past the size up to which the script reads them whole.
+  return {algorithm, pick(0, 300), Duration{pick(1'000, 40'000)}, algorithm == Algorithm::gcra ? pick(0, 40) : 0};
+}
+
+/// Leaves out the two changes after which memory and the store are known to differ.
+Limit pick_change(const Limit& old) {
+  auto next = pick_limit(old.algorithm);
+  // Under a longer lease, memory counts again those that have lapsed but are not yet dropped.
+  if (old.algorithm == Algorithm::concurrent) next.window = std::min(next.window, old.window);
+  // Memory rounds a debt up even if its rate stays the same.
+  if (old.algorithm == Algorithm::gcra && next.quota * old.window == old.quota * next.window) ++next.quota;
+  return next;
+}
+
 void hold_to_memory(Algorithm algorithm) {
   RC_ASSERT(static_cast<bool>(on_store().store));
-  // Some logs grow past the size up to which the script reads them whole.
-  const auto pick_limit = [&] {
-    return Limit{algorithm, pick(0, 300), Duration{pick(1'000, 40'000)},
-                 algorithm == Algorithm::gcra ? pick(0, 40) : 0};
-  };
-  const auto limit = pick_limit();
+  auto limit = pick_limit(algorithm);
   const auto wide = Limit::sliding(pick(50, 400), 30ms);
   ManualClock clock(Time{500'000h});
   std::array<Limiter, 2> own{Limiter(limit, {.clock = &clock}), Limiter(limit, on_store(&clock))};
@@ -31,7 +41,12 @@ void hold_to_memory(Algorithm algorithm) {
     clock.advance(Duration{pick(0, pick(0, 60) == 0 ? 30'000 : 200)});
     const auto cost = pick(0, 9) == 0 ? pick(0, limit.capacity() + 1) : 1;
     const auto kind = pick(0, 30);
-    if (kind == 0 && algorithm != Algorithm::concurrent) {
+    if (pick(0, 50) == 0) {
+      limit = pick_change(limit);
+      for (auto& limiter : own) limiter.set_limit(limit, {.on_store_failure = OnStoreFailure::deny});
+      // The store learns of a change when the key is next used, so that has to be now.
+      RC_ASSERT(own[0].remaining(key) == own[1].remaining(key));
+    } else if (kind == 0 && algorithm != Algorithm::concurrent) {
       const auto amount = pick(algorithm == Algorithm::gcra ? -20 : 0, 20);
       for (auto& limiter : own) step % 2 == 0 ? limiter.adjust(key, amount) : limiter.lower_to(key, amount);
     } else if (kind < 6 && algorithm == Algorithm::concurrent && !leases.empty()) {
@@ -58,6 +73,82 @@ RC_GTEST_PROP(SharedTwin, Sliding, ()) { hold_to_memory(Algorithm::sliding); }
 RC_GTEST_PROP(SharedTwin, Fixed, ()) { hold_to_memory(Algorithm::fixed); }
 RC_GTEST_PROP(SharedTwin, Gcra, ()) { hold_to_memory(Algorithm::gcra); }
 RC_GTEST_PROP(SharedTwin, Concurrent, ()) { hold_to_memory(Algorithm::concurrent); }
+
+/// The store decides by the server's time, and memory then decides at the time that the store has told.
+void hold_to_memory_by_servers_time(Algorithm algorithm) {
+  const auto options = on_store();
+  RC_ASSERT(static_cast<bool>(options.store));
+  auto limit = pick_limit(algorithm);
+  limit.quota = pick(1, 12);
+  limit.window = Duration{pick(1'000, 4'000)};
+  Limiter here(limit);
+  Limiter there(limit, options);
+  const Time began = steady_clock().now();
+
+  // A charge from the future is what a server finds after its clock was set back. The counter goes on from there.
+  Duration skew{};
+  if (pick(0, 1) == 1) {
+    const Time future = wall_clock().now() + 24h;
+    RC_ASSERT(fields_of(here.acquire("a", future)) == fields_of(there.acquire("a", future)));
+    skew = future - there.acquire("a", 0).at;
+  }
+  for (int step = 0; step < 100; ++step) {
+    const auto cost = pick(0, 3);
+    // This makes it forget its refusals, so that the server is asked.
+    there.set_limit(limit, options);
+    const auto decision = there.acquire("a", cost);
+    // On a stalled machine the key expires, and takes its skew with it.
+    if (steady_clock().now() - began > 900ms) return;
+    RC_ASSERT(fields_of(here.acquire("a", decision.at + skew, cost)) == fields_of(decision));
+  }
+}
+
+RC_GTEST_PROP(SharedTwinByServersTime, Sliding, ()) { hold_to_memory_by_servers_time(Algorithm::sliding); }
+RC_GTEST_PROP(SharedTwinByServersTime, Fixed, ()) { hold_to_memory_by_servers_time(Algorithm::fixed); }
+RC_GTEST_PROP(SharedTwinByServersTime, Gcra, ()) { hold_to_memory_by_servers_time(Algorithm::gcra); }
+
+/// A limiter that has just refused a cost of 2 for "a", for which the store has had room since.
+struct StaleRefusal {
+  StaleRefusal() {
+    EXPECT_TRUE(limiter.acquire("a", 4));
+    EXPECT_FALSE(limiter.acquire("a", 2));
+    limiter.adjust("a", -4);
+  }
+
+  Limit limit = Limit::gcra(4, 24h);
+  LimiterOptions options = on_store();
+  Limiter limiter{limit, options};
+};
+
+TEST(Shared, ARefusalIsRememberedForATenthOfASecond) {
+  // A busy machine can take longer than that, and then shows nothing.
+  for (bool in_time = false; !in_time;) {
+    const Time began = steady_clock().now();
+    StaleRefusal stale;
+    const auto decision = stale.limiter.acquire("a", 2);
+    in_time = steady_clock().now() - began < 100ms;
+    EXPECT_FALSE(in_time && decision);
+    std::this_thread::sleep_for(100ms);
+    EXPECT_TRUE(stale.limiter.acquire("a", 2));
+  }
+}
+
+TEST(Shared, ARememberedRefusalIsNotForAnotherKeyCostOrLimit) {
+  EXPECT_TRUE(StaleRefusal().limiter.acquire("b", 2));
+  EXPECT_TRUE(StaleRefusal().limiter.acquire("a", 1));
+  EXPECT_TRUE(StaleRefusal().limiter.acquire("a", 3));
+  StaleRefusal stale;
+  stale.limiter.set_limit(stale.limit, stale.options);
+  EXPECT_TRUE(stale.limiter.acquire("a", 2));
+}
+
+TEST(Shared, ARefusalIsNotRememberedPastItsRetryAfter) {
+  Limiter limiter(Limit::sliding(1, 20ms), on_store());
+  auto decision = limiter.acquire("a");
+  while (decision) decision = limiter.acquire("a");
+  std::this_thread::sleep_for(decision.retry_after + 1ms);
+  EXPECT_TRUE(limiter.acquire("a"));
+}
 
 TEST(Shared, AServerWhoseClockIsSetBackLocksNobodyOut) {
   for (const auto algorithm : {Algorithm::sliding, Algorithm::fixed, Algorithm::gcra, Algorithm::concurrent}) {
