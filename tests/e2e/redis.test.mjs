@@ -5,7 +5,18 @@ import path from "node:path";
 
 import { startAdmin } from "./support/admin.mjs";
 import { created, makeCertificate, startApi } from "./support/api.mjs";
-import { build, freePort, gate, makeFolder, readProjectFile, tally, test, times, until } from "./support/basics.mjs";
+import {
+  build,
+  freePort,
+  gate,
+  makeFolder,
+  readProjectFile,
+  sanitized,
+  tally,
+  test,
+  times,
+  until,
+} from "./support/basics.mjs";
 import { assertProblem } from "./support/client.mjs";
 import { startCluster, startOneEndpoint, startRedis, startSentinel, tlsSettings } from "./support/redis.mjs";
 import { launch, semel, startGateway, startPair } from "./support/semel.mjs";
@@ -24,7 +35,7 @@ async function startThree(t, settings, handler) {
 
 for (const [name, start] of Object.entries({ "one server": startRedis, "a cluster": startCluster })) {
   test(`the counters conform on ${name}, and the script decides as the C++ does`, async (t) => {
-    const env = { SEMEL_COUNTERS: (await start(t)).url, RC_PARAMS: "seed=1 max_success=8" };
+    const env = { SEMEL_COUNTERS: (await start(t)).url, RC_PARAMS: `max_success=${sanitized ? 8 : 24}` };
     const flags = ["--gtest_brief=1", "--gtest_filter=*Limiter*:Admissions*:Budgets*:Shared*"];
     const { code, stdout, stderr } = await launch([path.join(build, "unit_tests"), ...flags], { env }).ended;
     assert.equal(code, 0, stdout + stderr);

@@ -1,10 +1,25 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <iostream>
+#include <string>
+
+namespace {
+
+std::string variable(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no other thread yet.
+  return value != nullptr ? value : otherwise;
+}
+
+}  // namespace
 
 int main(int count, char** arguments) {
-  // The same cases on every run, unless the caller asks for others.
-  setenv("RC_PARAMS", "seed=1 max_success=200", 0);  // NOLINT(concurrency-mt-unsafe): no other thread yet.
+  // The same seed gives the same cases.
+  const auto seed = variable("SEMEL_SEED", "1");
+  const auto parameters = "seed=" + seed + " max_success=200 " + variable("RC_PARAMS", "");
+  setenv("RC_PARAMS", parameters.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no other thread yet.
   testing::InitGoogleTest(&count, arguments);
-  return RUN_ALL_TESTS();
+  const int result = RUN_ALL_TESTS();
+  if (result != 0) std::cerr << "For the same cases again, set SEMEL_SEED=" << seed << '\n';
+  return result;
 }
