@@ -5,6 +5,7 @@ option(SEMEL_GATEWAY "Build the semel program as well as the library" ${PROJECT_
 option(SEMEL_INSTALL "Build the whole library, and give it install rules" ${PROJECT_IS_TOP_LEVEL})
 option(SEMEL_TESTS "Build the tests, examples and benchmarks" OFF)
 option(SEMEL_WERROR "Treat warnings as errors" OFF)
+set(SEMEL_PROFILE "" CACHE STRING "For a profile-guided build with GCC: generate, and then use")
 set(SEMEL_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -14,14 +15,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
-                    -Wno-missing-field-initializers -fstack-protector-strong -fno-semantic-interposition)
+                    -Wno-missing-field-initializers -fstack-protector-strong -fno-semantic-interposition -fno-plt)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  # GCC 12 reports overlapping copies in std::string where there are none.
-  add_compile_options(-Wno-restrict)
+  # GCC 12 reports overlapping copies in std::string, and overlong ones in small_vector, where there are none.
+  add_compile_options(-Wno-restrict -Wno-stringop-overread)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # In a unity build it takes each source for a header.
   add_compile_options(-Wno-subobject-linkage)
+  # At -O2 it would vectorise no loop over text, whose length it cannot know.
+  add_compile_options(-fvect-cost-model=dynamic)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # Clang 19 reports libstdc++ 12's own use of a deprecated function, in std::stable_sort.
@@ -29,6 +32,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
 endif()
 if(SEMEL_WERROR)
   add_compile_options(-Werror)
+endif()
+if(SEMEL_PROFILE STREQUAL "generate")
+  add_compile_options(-fprofile-generate)
+  add_link_options(-fprofile-generate)
+elseif(SEMEL_PROFILE STREQUAL "use")
+  # Code that the training has not run is still optimized for speed. Threads make some counts a little wrong.
+  add_compile_options(-fprofile-use -fprofile-partial-training -fprofile-correction -Wno-missing-profile -flto=auto)
+  add_link_options(-flto=auto)
 endif()
 if(SEMEL_SANITIZE)
   add_compile_options(-fsanitize=${SEMEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -3,7 +3,7 @@ import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { startPostgres } from "./postgres-server.mjs";
-import { build, compare, freePort, load, median, report, scratch, startSemel, startUpstream } from "./rig.mjs";
+import { compare, freePort, load, median, report, scratch, semelProgram, startSemel, startUpstream } from "./rig.mjs";
 import { finishedKeys, messages, postgres, sqlite } from "./rows.mjs";
 
 const rows = 1e6;
@@ -63,7 +63,7 @@ export async function admin() {
   await Promise.all(proxies.map((proxy) => proxy.stop()));
 
   const [file, server] = [path.join(scratch, "admin.db"), await startPostgres()];
-  execFileSync(path.join(build, "semel"), ["migrate", "--ledger", `sqlite:${file}`]);
+  execFileSync(semelProgram, ["migrate", "--ledger", `sqlite:${file}`]);
   execFileSync("sqlite3", [
     file,
     finishedKeys.sqlite(rows, 0) + messages("semel_", "0", sqlite.numbers(rows)) + "ANALYZE;",

@@ -11,6 +11,7 @@ import {
   report,
   residentMegabytes,
   scratch,
+  semelProgram,
   startNginx,
   startSemel,
   startUpstream,
@@ -77,7 +78,7 @@ export async function keyed() {
     const { requests, perSecond } = load(semel, { cpus: "0,1", script: ["fresh"], seconds });
     await semel.stop();
     const list = ["keys", "list", "--config", semel.config, "--state", "finished", "--limit", "1000000"];
-    const listed = execFileSync(path.join(build, "semel"), list, { encoding: "utf8", maxBuffer: 1 << 30 });
+    const listed = execFileSync(semelProgram, list, { encoding: "utf8", maxBuffer: 1 << 30 });
     if (listed.split("\n").length < requests) throw new Error("the ledger holds fewer keys than were answered");
     return perSecond;
   };

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import path from "node:path";
 
 import { startPostgres } from "./postgres-server.mjs";
-import { build, compare, load, scratch, startSemel, startUpstream } from "./rig.mjs";
+import { build, compare, load, scratch, semelProgram, startSemel, startUpstream } from "./rig.mjs";
 import { finishedKeys } from "./rows.mjs";
 
 /** @typedef {import("./postgres-server.mjs").Postgres} Postgres */
@@ -78,7 +78,7 @@ export async function full() {
   };
 
   const file = path.join(scratch, "full.db");
-  execFileSync(path.join(build, "semel"), ["migrate", "--ledger", `sqlite:${file}`]);
+  execFileSync(semelProgram, ["migrate", "--ledger", `sqlite:${file}`]);
   execFileSync("sqlite3", [file, finishedKeys.sqlite(1e7, 1e6)]);
   execFileSync("sync", [file]);
   await measure("SQLite", [`sqlite:${file}`, "sqlite:semel.db"]);

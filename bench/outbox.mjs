@@ -9,7 +9,6 @@ import pg from "pg";
 
 import { startPostgres } from "./postgres-server.mjs";
 import {
-  build,
   compare,
   cpuSeconds,
   freePort,
@@ -18,6 +17,7 @@ import {
   report,
   root,
   scratch,
+  semelProgram,
   startSemel,
   startUpstream,
 } from "./rig.mjs";
@@ -149,7 +149,7 @@ async function onSqlite(upstream) {
   const file = path.join(fs.mkdtempSync(path.join(scratch, "outbox-")), "semel.db");
   const sql = (/** @type {string} */ text) =>
     execFileSync("sqlite3", ["-cmd", ".timeout 5000", file, text], { encoding: "utf8" }).trim();
-  execFileSync(path.join(build, "semel"), ["migrate", "--ledger", `sqlite:${file}`]);
+  execFileSync(semelProgram, ["migrate", "--ledger", `sqlite:${file}`]);
   sql(`INSERT INTO semel_outbox SELECT n, 0, 'msg_' || n, 'ready', NULL, NULL, ${payload} FROM (SELECT value AS n FROM generate_series(1, ${count * 4}));
        INSERT INTO semel_outbox_queue (number, not_before, due_at, destination) SELECT number, 0, number, destination FROM semel_outbox`);
   const started = Date.now();

@@ -4,7 +4,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import fs from "node:fs";
 import path from "node:path";
 
-import { build, freePort, launch, scratch } from "./rig.mjs";
+import { freePort, launch, scratch, semelProgram } from "./rig.mjs";
 
 const programs = process.env.POSTGRES_BIN ?? "/usr/lib/postgresql/15/bin";
 
@@ -30,7 +30,7 @@ export async function startPostgres() {
   const { pid, stop } = await launch("0,1", command, port, { ...owner, cwd: folder });
   const url = `postgres://postgres@127.0.0.1:${port}/postgres`;
   while (spawnSync(path.join(programs, "pg_isready"), ["-d", url]).status !== 0);
-  execFileSync(path.join(build, "semel"), ["migrate", "--ledger", url]);
+  execFileSync(semelProgram, ["migrate", "--ledger", url]);
 
   return {
     url,

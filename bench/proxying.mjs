@@ -12,7 +12,7 @@ import { freePort, launch, load, median, report, rounds, scratch, startNginx, st
 /** The quickest that OpenSSL has, which Semel chooses by itself. */
 const cipherSuite = "TLS_AES_128_GCM_SHA256";
 
-const browserHeaders = [
+export const browserHeaders = [
   "User-Agent: Mozilla/5.0 (Macintosh; Intel Mac OS X 10_15_7) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/131.0.0.0 Safari/537.36",
   "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,*/*;q=0.8",
   "Accept-Encoding: gzip, deflate, br, zstd",
@@ -32,7 +32,7 @@ const browserHeaders = [
 ];
 
 /** @returns {Identity} */
-function makeIdentity() {
+export function makeIdentity() {
   const [certificate, key, both] = ["certificate", "key", "both"].map((name) => path.join(scratch, `${name}.pem`));
   const request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"];
   const files = ["-out", certificate, "-keyout", key];
@@ -45,7 +45,7 @@ function makeIdentity() {
  * /4, /32 and /1024 give that many KB, and any other path a few bytes.
  * @returns {Promise<Service>}
  */
-function startFileServer() {
+export function startFileServer() {
   const files = fs.mkdtempSync(path.join(scratch, "files-"));
   fs.chmodSync(files, 0o755);
   for (const size of [4, 32, 1024]) fs.writeFileSync(path.join(files, `${size}`), Buffer.alloc(size * 1024, "x"));

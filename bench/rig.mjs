@@ -10,6 +10,7 @@ import { fileURLToPath } from "node:url";
 
 export const root = path.dirname(path.dirname(fileURLToPath(import.meta.url)));
 export const build = path.join(root, "build", "release");
+export const semelProgram = process.env.SEMEL_PROGRAM ?? path.join(build, "semel");
 /** Under build/, because the system's temporary folder may be in memory, where a commit costs nothing. */
 export const scratch = fs.mkdtempSync(path.join(root, "build", "bench-"));
 fs.chmodSync(scratch, 0o755);
@@ -76,7 +77,9 @@ export async function startNginx(cpus, http, top = "") {
      events { worker_connections 4096; }
      http { access_log off; keepalive_requests 100000000; ${folders.join(" ")} ${http(port)} }`,
   );
-  return launch(cpus, ["/usr/sbin/nginx", "-e", `${file}.log`, "-c", file], port);
+  // Otherwise it can lose a third of its time to giving its buffers back to the system after each request.
+  const env = { ...process.env, MALLOC_TRIM_THRESHOLD_: `${1 << 28}` };
+  return launch(cpus, ["/usr/sbin/nginx", "-e", `${file}.log`, "-c", file], port, { env });
 }
 
 /**
@@ -99,7 +102,7 @@ export async function startSemel(cpus, upstream, settings) {
   const port = await freePort();
   const config = path.join(fs.mkdtempSync(path.join(scratch, "semel-")), "semel.toml");
   fs.writeFileSync(config, `listen = "127.0.0.1:${port}"\nupstream = "http://127.0.0.1:${upstream.port}"\n${settings}`);
-  return { ...(await launch(cpus, [path.join(build, "semel"), "serve", "--config", config], port)), config };
+  return { ...(await launch(cpus, [semelProgram, "serve", "--config", config], port)), config };
 }
 
 /**

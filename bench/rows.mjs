@@ -6,7 +6,7 @@ import path from "node:path";
 import pg from "pg";
 
 import { startPostgres } from "./postgres-server.mjs";
-import { build, scratch } from "./rig.mjs";
+import { scratch, semelProgram } from "./rig.mjs";
 
 /**
  * @typedef {object} Dialect
@@ -124,7 +124,7 @@ export const heldItems = (dialect) =>
 export async function filledLedger({ kind }, fillings) {
   if (kind === "sqlite") {
     const file = path.join(fs.mkdtempSync(path.join(scratch, "ledger-")), "semel.db");
-    execFileSync(path.join(build, "semel"), ["migrate", "--ledger", `sqlite:${file}`]);
+    execFileSync(semelProgram, ["migrate", "--ledger", `sqlite:${file}`]);
     const quickly = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000;";
     execFileSync("sqlite3", [file, `${fillings.map((sql) => quickly + sql).join("")} PRAGMA journal_mode = WAL;`]);
     execFileSync("sync", [file]);

@@ -2,12 +2,11 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import path from "node:path";
 import { promisify } from "node:util";
 
 import { startAdmin } from "./admin.mjs";
 import { gap, reportWorst, timed } from "./gaps.mjs";
-import { build, startUpstream } from "./rig.mjs";
+import { semelProgram, startUpstream } from "./rig.mjs";
 import { day, filledLedger, finishedKeys, heldItem, items, messages, postgres, sqlite, start } from "./rows.mjs";
 
 /**
@@ -109,7 +108,7 @@ async function open(dialect, rows, upstream) {
       .replace("NEWEST", newest)
       .split(" ");
     const command = () =>
-      promisify(execFile)(path.join(build, "semel"), [...rest, "--json", "--ledger", ledger.url], { maxBuffer: 1e9 });
+      promisify(execFile)(semelProgram, [...rest, "--json", "--ledger", ledger.url], { maxBuffer: 1e9 });
     const reply = first === "semel" ? (await command()).stdout : await semel.call(`/v1/${rest[0]}`, first);
     assert(holds(JSON.parse(reply), rows), reply.slice(0, 500));
   };

@@ -10,7 +10,7 @@ import path from "node:path";
 import { startAdmin } from "./admin.mjs";
 import { gap, jsonOf, reportWorst, timed } from "./gaps.mjs";
 import { startPostgres } from "./postgres-server.mjs";
-import { build, cpuSeconds, scratch, startNginx, startSemel } from "./rig.mjs";
+import { cpuSeconds, scratch, semelProgram, startNginx, startSemel } from "./rig.mjs";
 
 /** @typedef {import("./rig.mjs").Service} Service */
 
@@ -52,7 +52,7 @@ async function settings(upstream) {
     const calls = {
       "/metrics": async (index) => assert.match(await gateways[index].call("/metrics"), /^semel_ledger_up/m),
       "semel check": (index) =>
-        void execFileSync(path.join(build, "semel"), ["check", "--config", gateways[index].config], { stdio: "pipe" }),
+        void execFileSync(semelProgram, ["check", "--config", gateways[index].config], { stdio: "pipe" }),
     };
     for (const [name, call] of Object.entries(calls)) {
       for (const usual of [0, 1]) {

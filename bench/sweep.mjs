@@ -5,7 +5,7 @@ import { createHmac } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 
-import { build, compare, load, report, scratch, startNginx, startSemel, startUpstream } from "./rig.mjs";
+import { compare, load, report, scratch, semelProgram, startNginx, startSemel, startUpstream } from "./rig.mjs";
 
 /** @typedef {Parameters<typeof load>[1]} Load */
 
@@ -61,7 +61,7 @@ export async function sweep() {
 
   const started = performance.now();
   const listed = execFileSync(
-    path.join(build, "semel"),
+    semelProgram,
     ["keys", "list", "--config", usual.config, "--limit", "1000000", "--json"],
     { maxBuffer: 1 << 30 },
   );

@@ -8,8 +8,8 @@
 namespace semel {
 
 std::string json_quoted(std::string_view text) {
-  const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-  if (std::ranges::all_of(text, plain)) return concat("\"", text, "\"");
+  const auto needs_care = [](unsigned char c) { return c < ' ' || c > '~' || c == '"' || c == '\\'; };
+  if (!any_byte(text, needs_care)) return concat("\"", text, "\"");
   return boost::json::serialize(boost::json::string_view(as_utf8(text)));
 }
 

@@ -17,13 +17,6 @@ std::string lowered(std::string_view text) {
   return out;
 }
 
-std::string_view trim(std::string_view text) {
-  const auto blank = [](char c) { return c == ' ' || c == '\t'; };
-  while (!text.empty() && blank(text.front())) text.remove_prefix(1);
-  while (!text.empty() && blank(text.back())) text.remove_suffix(1);
-  return text;
-}
-
 std::string_view cut(std::string_view& rest, char separator) {
   const auto first = rest.substr(0, rest.find(separator));
   rest.remove_prefix(std::min(rest.size(), first.size() + 1));

@@ -18,7 +18,14 @@ constexpr bool is_alphanumeric(char c) { return is_digit(c) || (lower(c) >= 'a' 
 
 std::string lowered(std::string_view text);
 
-constexpr bool iequals(std::string_view a, std::string_view b) { return std::ranges::equal(a, b, {}, lower, lower); }
+/// Inlined, since most calls end at the sizes or at the first byte.
+[[gnu::always_inline]] constexpr bool iequals(std::string_view a, std::string_view b) {
+  if (a.size() != b.size()) return false;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (a[i] != b[i] && lower(a[i]) != lower(b[i])) return false;
+  }
+  return true;
+}
 constexpr bool istarts_with(std::string_view text, std::string_view prefix) {
   return iequals(text.substr(0, prefix.size()), prefix);
 }
@@ -26,8 +33,20 @@ constexpr bool icontains(std::string_view text, std::string_view part) {
   return !std::ranges::search(text, part, {}, lower, lower).empty();
 }
 
+/// For a test that seldom holds. It does not stop at the first byte that passes, so the compiler can test many at once.
+bool any_byte(std::string_view text, const auto& test) {
+  std::uint8_t found = 0;
+  for (const char c : text) found |= static_cast<std::uint8_t>(test(static_cast<unsigned char>(c)));
+  return found != 0;
+}
+
 /// Without the spaces and tabs at either end.
-std::string_view trim(std::string_view text);
+constexpr std::string_view trim(std::string_view text) {
+  const auto is_blank = [](char c) { return c == ' ' || c == '\t'; };
+  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
+  return text;
+}
 
 /// Editors on Windows put one before UTF-8.
 constexpr std::string_view without_byte_order_mark(std::string_view text) {

@@ -24,36 +24,42 @@ void Headers::remove(std::string_view name) {
   remove_if([&](std::string_view each) { return iequals(each, name); });
 }
 
-std::string_view Headers::begin_parsing(std::string_view head) {
+std::string_view Headers::start_with(std::string_view text) {
   entries_.clear();
-  make_room(head.size(), 0);
-  text_ = head;
-  return text_;
+  text_.clear();
+  append_text(text);
+  return {text_.data(), text_.size()};
 }
 
-void Headers::make_room(std::size_t bytes, std::size_t headers) {
-  constexpr std::size_t spare_bytes = 320;
-  constexpr std::size_t spare_headers = 24;
-  text_.reserve(bytes + spare_bytes);
-  entries_.reserve(headers + spare_headers);
+void Headers::grow_to(std::size_t size) { text_.reserve(size + std::max(spare_bytes, text_.size())); }
+
+std::size_t token_size(std::string_view text) {
+  static constexpr auto in_token = [] {
+    std::array<bool, 256> table{};
+    for (std::size_t c = 0; c < table.size(); ++c) table.at(c) = is_alphanumeric(static_cast<char>(c));
+    for (const char c : std::string_view("!#$%&'*+-.^_`|~")) table.at(c) = true;
+    return table;
+  }();
+  return std::ranges::find_if_not(text, [](unsigned char c) { return in_token[c]; }) - text.begin();
 }
 
-bool is_header_name(std::string_view text) {
-  const auto in_token = [](char c) {
-    return is_alphanumeric(c) || (c != 0 && std::strchr("!#$%&'*+-.^_`|~", c) != nullptr);
-  };
-  return !text.empty() && std::ranges::all_of(text, in_token);
-}
+bool is_header_name(std::string_view text) { return !text.empty() && token_size(text) == text.size(); }
 
 bool is_header_value(std::string_view text) {
-  return std::ranges::none_of(text, [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; });
+  return !any_byte(text, [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; });
 }
 
 bool is_framing_header(std::string_view name) {
-  constexpr std::array<std::string_view, 10> names{"Connection",        "Content-Length",   "Expect", "Host",
-                                                   "Keep-Alive",        "Proxy-Connection", "TE",     "Trailer",
-                                                   "Transfer-Encoding", "Upgrade"};
-  return std::ranges::any_of(names, [&](std::string_view each) { return iequals(name, each); });
+  switch (name.empty() ? ' ' : lower(name.front())) {
+    case 'c': return iequals(name, "Connection") || iequals(name, "Content-Length");
+    case 'e': return iequals(name, "Expect");
+    case 'h': return iequals(name, "Host");
+    case 'k': return iequals(name, "Keep-Alive");
+    case 'p': return iequals(name, "Proxy-Connection");
+    case 't': return iequals(name, "TE") || iequals(name, "Trailer") || iequals(name, "Transfer-Encoding");
+    case 'u': return iequals(name, "Upgrade");
+    default: return false;
+  }
 }
 
 }  // namespace semel::http

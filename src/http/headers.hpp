@@ -1,10 +1,10 @@
 #pragma once
 
+#include <boost/container/small_vector.hpp>
+#include <boost/container/vector.hpp>
 #include <cstdint>
-#include <ranges>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/text.hpp"
 
@@ -26,7 +26,7 @@ class Headers {
   };
 
   Header header_at(const Entry& entry) const {
-    return {{&text_[entry.name_at], entry.name_size}, {&text_[entry.value_at], entry.value_size}};
+    return {{text_.data() + entry.name_at, entry.name_size}, {text_.data() + entry.value_at, entry.value_size}};
   }
 
  public:
@@ -71,16 +71,15 @@ class Headers {
 
   /// The value is made of strings and integers, none of which may be a view into these headers.
   [[gnu::always_inline]] void add(std::string_view name, const auto&... value) {
-    if (entries_.capacity() == 0) make_room(0, 0);
     const auto name_at = static_cast<std::uint32_t>(text_.size());
     const auto name_size = static_cast<std::uint32_t>(name.size());
-    append(text_, name, value...);
+    append_text(detail::piece(name), detail::piece(value)...);
     const auto value_at = name_at + name_size;
     entries_.push_back({name_at, name_size, value_at, static_cast<std::uint32_t>(text_.size()) - value_at});
   }
   /// Makes the value of the header that was just added longer.
   [[gnu::always_inline]] void append_to_last(const auto&... more) {
-    append(text_, more...);
+    append_text(detail::piece(more)...);
     entries_.back().value_size = static_cast<std::uint32_t>(text_.size()) - entries_.back().value_at;
   }
   void add_all(const Headers& others);
@@ -88,22 +87,22 @@ class Headers {
   /// A copy without the headers for whose names `leaves_out` is true.
   Headers without(const auto& leaves_out) const {
     Headers kept;
-    kept.make_room(text_.size(), entries_.size());
-    kept.text_ = text_;
+    kept.start_with({text_.data(), text_.size()});
     for (const auto& entry : entries_) {
       if (!leaves_out(header_at(entry).name)) kept.entries_.push_back(entry);
     }
     return kept;
   }
   void remove_if(const auto& has_name) {
-    std::erase_if(entries_, [&](const Entry& entry) { return has_name(header_at(entry).name); });
+    const auto goes = [&](const Entry& entry) { return has_name(header_at(entry).name); };
+    entries_.erase(std::remove_if(entries_.begin(), entries_.end(), goes), entries_.end());
   }
   void remove(std::string_view name);
 
   // For a parser, which saves copying each header by itself.
 
   /// Starts afresh with a copy of a whole head, and gives that copy.
-  std::string_view begin_parsing(std::string_view head);
+  std::string_view start_with(std::string_view text);
   /// Both views are into that copy.
   void add_parsed(std::string_view name, std::string_view value) {
     const auto offset = [&](std::string_view part) { return static_cast<std::uint32_t>(part.data() - text_.data()); };
@@ -112,12 +111,26 @@ class Headers {
   }
 
  private:
-  /// For so much, and for what the gateway usually adds.
-  void make_room(std::size_t bytes, std::size_t headers);
+  /// What the gateway usually adds to a head.
+  static constexpr std::size_t spare_bytes = 384;
 
-  std::string text_;
-  std::vector<Entry> entries_;
+  [[gnu::always_inline]] void append_text(const auto&... pieces) {
+    const auto start = text_.size();
+    const auto size = start + (0 + ... + pieces.size());
+    if (size > text_.capacity()) grow_to(size);
+    text_.resize(size, boost::container::default_init);
+    [[maybe_unused]] char* end = text_.data() + start;
+    ((end = std::copy_n(pieces.data(), pieces.size(), end)), ...);
+  }
+  void grow_to(std::size_t size);
+
+  /// Unlike a string, it can grow without being cleared first.
+  boost::container::vector<char> text_;
+  boost::container::small_vector<Entry, 16> entries_;
 };
+
+/// How many bytes at the start of the text can be part of a header's name.
+std::size_t token_size(std::string_view text);
 
 /// Whether these can stand in a head without changing its structure.
 bool is_header_name(std::string_view text);

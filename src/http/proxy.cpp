@@ -31,20 +31,24 @@ void Proxy::move_request_body() {
   upstream.flush();
 }
 
-void Proxy::move_response_pieces(BodyFilter* filter) {
+void Proxy::move_response_pieces(const BodyOptions& options) {
   auto& upstream = call_.stream();
-  if (filter == nullptr && upstream.splice_body_to(client_)) return;
-  if (!client_.is_writable()) return;
+  auto* filter = options.filter;
+  const auto splices = [&] { return filter == nullptr && upstream.splice_body_to(client_); };
+  if (splices() || !client_.is_writable()) return;
+  std::string last_piece;
   for (auto piece = upstream.read_body(); !piece.empty(); piece = upstream.read_body()) {
-    if (filter != nullptr) {
-      client_.write_body(filter->filter(piece));
-    } else if (upstream.is_complete()) {
-      client_.end_body(piece);
-    } else {
-      client_.write_body(piece);
+    if (filter != nullptr) piece = filter->filter(piece);
+    if (upstream.is_complete() && options.holds_back_end) {
+      last_piece = piece;
+      break;
     }
+    client_.write_body(piece);
+    if (splices()) return;
   }
-  if (upstream.is_complete()) client_.end_body(filter != nullptr ? filter->filter({}) : "");
+  if (!upstream.is_complete()) return;
+  if (filter != nullptr) last_piece += filter->filter({});
+  client_.end_body(last_piece);
 }
 
 Proxy::Timeout Proxy::next_timeout(Time since) const {
@@ -85,14 +89,14 @@ io::Task<Proxy::Outcome> Proxy::await_response_head() {
   co_return call_.timed_out() ? waiting.at_timeout : Outcome::upstream_failed;
 }
 
-io::Task<Proxy::Outcome> Proxy::move_response_body(BodyFilter* filter) {
+io::Task<Proxy::Outcome> Proxy::move_response_body(BodyOptions options) {
   auto& signal = client_.signal();
   std::optional<Time> since;
   while (true) {
     // A client that has sent another request behind this one is waiting for both.
     if (client_.readable_bytes() > 0) closed_early_ = client_.peer_closed();
     move_request_body();
-    if (!client_.fault()) move_response_pieces(filter);
+    if (!client_.fault()) move_response_pieces(options);
     if (client_.has_responded()) co_return Outcome::done;
     client_.flush();
 

@@ -32,9 +32,14 @@ class Proxy {
       : client_(client), call_(call), upstream_timeout_(upstream_timeout), closed_early_(client.peer_closed()) {}
 
   io::Task<Outcome> await_response_head();
-  /// After the client has been sent its head. It ends the client's response if the upstream's is whole, but the last
-  /// bytes leave only when the handler has returned, and so has freed whatever the request held.
-  io::Task<Outcome> move_response_body(BodyFilter* filter);
+
+  struct BodyOptions {
+    BodyFilter* filter = nullptr;
+    /// The last bytes are to leave only when the handler has returned, and so has freed whatever the request held.
+    bool holds_back_end = false;
+  };
+  /// After the client has been sent its head. It ends the client's response if the upstream's is whole.
+  io::Task<Outcome> move_response_body(BodyOptions options);
   /// In place of that after a 101. It copies both ways until either side closes or both are silent for the time-out.
   io::Task<> tunnel();
 
@@ -48,7 +53,7 @@ class Proxy {
   };
 
   void move_request_body();
-  void move_response_pieces(BodyFilter* filter);
+  void move_response_pieces(const BodyOptions& options);
   Timeout next_timeout(Time since) const;
 
   ServerStream& client_;

@@ -20,7 +20,7 @@ std::string to_stored(const Headers& headers) {
 
 Headers headers_from_stored(std::string_view text) {
   Headers headers;
-  for (auto rest = headers.begin_parsing(text); !rest.empty();) {
+  for (auto rest = headers.start_with(text); !rest.empty();) {
     const auto line = cut_line(rest);
     const auto colon = line.find(':');
     if (colon == std::string_view::npos) continue;

@@ -14,7 +14,8 @@ namespace detail {
 template <class T>
 struct Outcome {
   std::optional<T> value;
-  void return_value(T result) { value.emplace(std::move(result)); }
+  void return_value(T&& result) { value.emplace(std::move(result)); }
+  void return_value(const T& result) { value.emplace(result); }
   T take() { return std::move(*value); }
 };
 

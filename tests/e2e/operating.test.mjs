@@ -4,7 +4,7 @@ import https from "node:https";
 import path from "node:path";
 
 import { created, listen, makeCertificate, startApi } from "./support/api.mjs";
-import { gate, makeFolder, sanitized, test, times, until } from "./support/basics.mjs";
+import { gate, makeFolder, test, times, until } from "./support/basics.mjs";
 import { assertProblem, connect, exchange, send } from "./support/client.mjs";
 import { launchIn, program, startGateway, startPair } from "./support/semel.mjs";
 

@@ -67,7 +67,9 @@ io::Task<Refusal> pass_response_on(Request& request, http::Call& call, http::Pro
     co_return std::nullopt;
   }
   if (!received.empty()) stream.write_body(std::exchange(received, {}));
-  const auto outcome = co_await proxy.move_response_body(request.filter);
+  // A client that has its response may send the next request at once, which must find this one's slots free.
+  const http::Proxy::BodyOptions options{request.filter, request.filter != nullptr || request.charges.holds_slots()};
+  const auto outcome = co_await proxy.move_response_body(options);
   co_return refusal_after(outcome, request, call, proxy);
 }
 

@@ -6,11 +6,15 @@ namespace {
 constexpr std::string_view forwarded_for = "X-Forwarded-For";
 
 /// Servers that follow CGI read `_` in a name as `-`, so both spellings have to be kept out.
-bool starts_like(std::string_view name, std::string_view prefix) {
+inline bool starts_like(std::string_view name, std::string_view prefix) {
   const auto fold = [](char c) { return c == '_' ? '-' : lower(c); };
-  return std::ranges::equal(name.substr(0, prefix.size()), prefix, {}, fold, fold);
+  if (name.size() < prefix.size()) return false;
+  for (std::size_t i = 0; i < prefix.size(); ++i) {
+    if (fold(name[i]) != fold(prefix[i])) return false;
+  }
+  return true;
 }
-bool reads_as(std::string_view name, std::string_view other) {
+inline bool reads_as(std::string_view name, std::string_view other) {
   return name.size() == other.size() && starts_like(name, other);
 }
 

@@ -30,6 +30,8 @@ struct Charges {
   Admission::Status status = Admission::Status::waiting;
   /// Whether the limits have their decisions.
   bool is_decided = false;
+
+  bool holds_slots() const { return !std::ranges::all_of(limits, &AppliedLimit::resets_at_known_time); }
 };
 
 /// The names of the shadow limits that would have refused, each in quotes, with commas between.

@@ -37,17 +37,54 @@ bool is_host(std::string_view text) {
   });
 }
 
+bool travels_end_to_end(std::string_view name) {
+  return !is_framing_header(name) && !iequals(name, "Proxy-Authenticate") && !iequals(name, "Proxy-Authorization");
+}
+
+/// Puts the headers that travel from end to end into `headers`, and the other lines of a whole head into `rest`. Those
+/// headers are most of a head, and Beast, which looks at one byte at a time, would take longer over them than all else
+/// in a request. It gives the fault of a line that is not plainly a header.
+std::optional<Fault> split_head(std::string_view text, Headers& headers, std::string& rest) {
+  constexpr std::string_view line_end = "\r\n";
+  text = headers.start_with(text);
+  const auto cut_line = [&] {
+    const auto line = text.substr(0, text.find('\n') + 1);
+    text.remove_prefix(line.size());
+    return line;
+  };
+  rest = cut_line();
+  for (std::size_t count = 1; text.size() > line_end.size(); ++count) {
+    const auto line = cut_line();
+    if (line.starts_with(' ') || line.starts_with('\t')) {
+      return Fault{Kind::malformed, "A header is folded over several lines."};
+    }
+    const auto name = line.substr(0, token_size(line));
+    const auto colon_and_value = line.substr(name.size(), line.size() - name.size() - line_end.size());
+    if (name.empty() || !line.ends_with(line_end) || !colon_and_value.starts_with(':') ||
+        !is_header_value(colon_and_value)) {
+      return Fault{Kind::malformed, "A header is malformed."};
+    }
+    if (count > max_headers) return Fault{Kind::head_too_large, "There are more than 256 headers."};
+    if (travels_end_to_end(name)) {
+      headers.add_parsed(name, trim(colon_and_value.substr(1)));
+    } else {
+      rest += line;
+    }
+  }
+  rest += line_end;
+  return std::nullopt;
+}
+
 }  // namespace
 
-/// Beast checks the syntax, and decodes chunks.
+/// Beast reads the first line and the headers that concern the connection, and decodes chunks.
 template <class Head>
 class Reader<Head>::Parser final : public beast::http::basic_parser<is_request<Head>> {
   using Base = beast::http::basic_parser<is_request<Head>>;
   using View = beast::string_view;
 
  public:
-  /// `text` is the head, as its headers keep it.
-  Parser(Reader& reader, std::string_view text) : reader_(reader), text_(text) {
+  explicit Parser(Reader& reader) : reader_(reader) {
     Base::header_limit(max_head_bytes);
     Base::body_limit(boost::none);
     Base::skip(reader.answers_head_request_);
@@ -90,22 +127,13 @@ class Reader<Head>::Parser final : public beast::http::basic_parser<is_request<H
     if (status < 100 || status > 599) refuse(Kind::malformed, "The status is not from 100 to 599.");
   }
 
-  void on_field_impl(KnownName known, View name, View value, ErrorCode& error) override {
+  void on_field_impl(KnownName known, View /*name*/, View value, ErrorCode& error) override {
     if (in_trailers_) return;
-    ++header_count_;
-    // Beast joins a folded value in a buffer of its own.
-    const std::less<> before;
-    if (before(value.data(), text_.data()) || before(&text_.back(), value.data())) {
-      refuse(Kind::malformed, "A header is folded over several lines.");
-    } else if (header_count_ > max_headers) {
-      refuse(Kind::head_too_large, "There are more than 256 headers.");
-    } else {
-      take_header(known, name, value);
-    }
+    take_header(known, value);
     if (reader_.fault_) error = beast::http::error::bad_field;
   }
 
-  void take_header(KnownName known, std::string_view name, std::string_view value) {
+  void take_header(KnownName known, std::string_view value) {
     auto& options = reader_.options_;
     switch (known) {
       case KnownName::host:
@@ -120,21 +148,14 @@ class Reader<Head>::Parser final : public beast::http::basic_parser<is_request<H
       // Any other protocol, h2c above all, would carry requests that nobody looks at.
       case KnownName::upgrade: options.websocket = iequals(value, "websocket"); break;
       case KnownName::expect: options.expects_continue = options.is_http_1_1 && iequals(value, "100-continue"); break;
-      case KnownName::content_length:
-      case KnownName::keep_alive:
-      case KnownName::proxy_connection:
-      case KnownName::proxy_authenticate:
-      case KnownName::proxy_authorization:
-      case KnownName::te:
-      case KnownName::trailer: break;
-      default: reader_.head_.headers.add_parsed(name, value);
+      default: break;
     }
   }
 
   void take_connection_options(std::string_view value) {
     if (value == "keep-alive") return;
     for (const std::string_view option : beast::http::opt_token_list(value)) {
-      if (!iequals(option, "keep-alive") && !iequals(option, "close")) hop_by_hop_names_.push_back(option);
+      if (!iequals(option, "keep-alive") && !iequals(option, "close")) hop_by_hop_names_.emplace_back(option);
     }
     if (hop_by_hop_names_.size() > max_headers) refuse(Kind::head_too_large, "Connection names too many headers.");
   }
@@ -147,7 +168,7 @@ class Reader<Head>::Parser final : public beast::http::basic_parser<is_request<H
     if (head.content_length > std::uint64_t{INT64_MAX}) refuse(Kind::malformed, "Content-Length is too large.");
     options.keep_alive = Base::keep_alive();
     options.websocket = options.websocket && options.is_http_1_1 && Base::upgrade();
-    for (const auto name : hop_by_hop_names_) head.headers.remove(name);
+    for (const auto& name : hop_by_hop_names_) head.headers.remove(name);
     if constexpr (is_request<Head>) check_request(head);
   }
 
@@ -183,10 +204,8 @@ class Reader<Head>::Parser final : public beast::http::basic_parser<is_request<H
   void on_finish_impl(ErrorCode& /*ec*/) override {}
 
   Reader& reader_;
-  std::string_view text_;
   std::string_view body_;
-  std::vector<std::string_view> hop_by_hop_names_;
-  std::size_t header_count_ = 0;
+  std::vector<std::string> hop_by_hop_names_;
   int host_count_ = 0;
   bool in_trailers_ = false;
 };
@@ -235,11 +254,16 @@ void Reader<Head>::parse_head(std::string_view text, bool is_whole) {
     head_ = {};
     options_ = {};
   }
-  text = head_.headers.begin_parsing(text);
-  parser_ = std::make_unique<Parser>(*this, text);
+  thread_local std::string rest_of_head;
+  const auto flaw = is_whole ? split_head(text, head_.headers, rest_of_head) : std::nullopt;
+  // Beast can say more of a flaw, and finds one in the start of a head too.
+  if (is_whole && !flaw) text = rest_of_head;
+  parser_ = std::make_unique<Parser>(*this);
   const auto step = parser_->parse(text);
   if (fault_ || !is_whole) return;
-  if (step.needs_more || step.consumed != text.size()) {
+  if (flaw) {
+    fault_ = flaw;
+  } else if (step.needs_more || step.consumed != text.size()) {
     fault_ = {Kind::malformed, "A header is malformed."};
   } else if (parser_->is_done()) {
     state_ = State::complete;

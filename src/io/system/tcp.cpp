@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/syscall.h>
 
 #include <cstring>
 
@@ -48,6 +49,14 @@ Descriptor open_socket(int family) {
   return opened;
 }
 
+// The C library's wrappers let a thread be cancelled in these calls, which takes two atomic operations each time.
+ssize_t receive_from(int descriptor, std::span<char> into) {
+  return syscall(SYS_recvfrom, descriptor, into.data(), into.size(), 0, nullptr, nullptr);
+}
+ssize_t send_to(int descriptor, std::string_view bytes, int flags) {
+  return syscall(SYS_sendto, descriptor, bytes.data(), bytes.size(), flags, nullptr, 0);
+}
+
 Transfer transfer_of(ssize_t result) {
   return result < 0 ? Transfer{0, last_error()} : Transfer{static_cast<std::size_t>(result)};
 }
@@ -71,7 +80,7 @@ class TcpSocket final : public Socket, EpollTarget {
 
   Transfer read(std::span<char> into) override {
     if (!readable_) return {0, would_block()};
-    const auto done = transfer_of(recv(descriptor_.get(), into.data(), into.size(), 0));
+    const auto done = transfer_of(receive_from(descriptor_.get(), into));
     // A read that fills less than its buffer has taken all there is, so the call that would say so can be saved. The
     // end is different: its event may have come together with that of the last bytes.
     readable_ = done.error != would_block() && (done.bytes == into.size() || peer_closed_);
@@ -85,8 +94,8 @@ class TcpSocket final : public Socket, EpollTarget {
 
   Transfer write(std::string_view first, std::string_view second) override {
     if (!writable_) return {0, would_block()};
-    const auto done = transfer_of(second.empty() ? send(descriptor_.get(), first.data(), first.size(), send_flags_)
-                                                 : send_both(first, second));
+    const auto done =
+        transfer_of(second.empty() ? send_to(descriptor_.get(), first, send_flags_) : send_both(first, second));
     if (!done.error || done.error == would_block()) writable_ = done.bytes == first.size() + second.size();
     return done;
   }
