@@ -98,8 +98,9 @@ class Gcra {
     state = {now, std::max<std::int64_t>(0, debt(state, now) - (units * unit_.value()))};
   }
 
-  /// Restates a debt that was counted under another rate.
+  /// Restates a debt that was counted under the old rule, if that had another rate.
   void adopt(State& state, const Gcra& old, Time now) const {
+    if (state.debt == 0 || (old.unit() == unit() && old.drain() == drain())) return;
     state = {now, std::min(old.used(state, now), capacity_) * unit_.value()};
   }
 
@@ -248,11 +249,16 @@ class Concurrent {
   }
 
   void charge(State& state, std::int64_t cost, Time now, std::uint64_t serial) const {
-    while (!state.leases.empty() && expired(state.leases.begin()->first, now))
-      release(state, state.leases.begin()->first);
+    drop_expired(state, now);
     state.leases.emplace_hint(state.leases.end(), Lease{now, serial}, cost);
     state.held += cost;
     state.last = now;
+  }
+
+  void drop_expired(State& state, Time now) const {
+    while (!state.leases.empty() && expired(state.leases.begin()->first, now)) {
+      release(state, state.leases.begin()->first);
+    }
   }
 
   /// Returns how many slots the lease had.

@@ -17,16 +17,6 @@ Limit pick_limit(Algorithm algorithm) {
   return {algorithm, pick(0, 300), Duration{pick(1'000, 40'000)}, algorithm == Algorithm::gcra ? pick(0, 40) : 0};
 }
 
-/// Leaves out the two changes after which memory and the store are known to differ.
-Limit pick_change(const Limit& old) {
-  auto next = pick_limit(old.algorithm);
-  // Under a longer lease, memory counts again those that have lapsed but are not yet dropped.
-  if (old.algorithm == Algorithm::concurrent) next.window = std::min(next.window, old.window);
-  // Memory rounds a debt up even if its rate stays the same.
-  if (old.algorithm == Algorithm::gcra && next.quota * old.window == old.quota * next.window) ++next.quota;
-  return next;
-}
-
 void hold_to_memory(Algorithm algorithm) {
   RC_ASSERT(static_cast<bool>(on_store().store));
   auto limit = pick_limit(algorithm);
@@ -42,7 +32,9 @@ void hold_to_memory(Algorithm algorithm) {
     const auto cost = pick(0, 9) == 0 ? pick(0, limit.capacity() + 1) : 1;
     const auto kind = pick(0, 30);
     if (pick(0, 50) == 0) {
-      limit = pick_change(limit);
+      // The store drops the leases that have lapsed only when the key is used.
+      if (algorithm == Algorithm::concurrent) RC_ASSERT(own[0].remaining(key) == own[1].remaining(key));
+      limit = pick_limit(algorithm);
       for (auto& limiter : own) limiter.set_limit(limit, {.on_store_failure = OnStoreFailure::deny});
       // The store learns of a change when the key is next used, so that has to be now.
       RC_ASSERT(own[0].remaining(key) == own[1].remaining(key));

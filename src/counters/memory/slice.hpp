@@ -91,11 +91,13 @@ class alignas(64) Slice : public Shard {
 
   void set_limit(const Limit& limit, std::size_t max_bytes, Time now) {
     const Rule rule(limit);
-    if constexpr (std::is_same_v<Rule, rules::Gcra>) {
-      const auto adopt = [&](State& state) {
-        if (state.debt > 0) rule.adopt(state, rule_, std::max(now, state.last));
-      };
-      for (auto& entry : states_) adopt(entry.second);
+    const auto adopt = [&]([[maybe_unused]] State& state) {
+      if constexpr (std::is_same_v<Rule, rules::Gcra>) rule.adopt(state, rule_, std::max(now, state.last));
+      // A longer lease must not bring back one that has lapsed.
+      if constexpr (has_leases) rule_.drop_expired(state, now);
+    };
+    if (std::is_same_v<Rule, rules::Gcra> || has_leases) {
+      for (auto& entry : states_) accounted(entry.second, [&] { adopt(entry.second); });
       std::ranges::for_each(overflow_, adopt);
     }
     rule_ = rule;
