@@ -49,7 +49,7 @@ struct Operation {
   std::function<void()> done;
 };
 
-/// Takes a key, or finds what it holds.
+/// Takes a key, or finds what it holds. A store may give it another attempt id, in place of one whose fate is unknown.
 struct Claim : Operation {
   rules::KeyScope scope;
   rules::Fingerprint fingerprint;

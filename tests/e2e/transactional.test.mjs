@@ -1,7 +1,10 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import net from "node:net";
 import { describe } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { listen } from "./support/api.mjs";
 import { freePort, tally, test, times, until } from "./support/basics.mjs";
 import { assertDoNotRetry, assertProblem } from "./support/client.mjs";
 import { save, saveUntilDone, startPlans, startRelay } from "./support/plans.mjs";
@@ -212,6 +215,36 @@ describe("transactional mode", { concurrency: 4 }, () => {
       await assertOnce(call, first);
     }
     assert.equal(app.events("began").length, 2);
+  });
+
+  test("a claim that reaches the database late cannot open the fence again", async (t) => {
+    let deliverLateClaim;
+    const delaying = net.createServer((client) => {
+      const database = net.connect({ port: server.port, host: "127.0.0.1" }).on("error", () => {});
+      let isHeld = false;
+      client.on("data", (data) => {
+        if (deliverLateClaim || !data.includes("victim")) return void database.write(data);
+        isHeld = true;
+        deliverLateClaim = () => database.write(data) && once(database, "data");
+        client.destroy();
+      });
+      database.on("data", (data) => isHeld || client.write(data));
+      client.on("error", () => {}).on("close", () => isHeld || database.destroy());
+      database.on("close", () => client.destroy());
+    });
+    const { port } = await listen(t, delaying);
+    const via = (url) => url.replace(`:${server.port}/`, `:${port}/`);
+    const { app, first, plans } = await startPlans(t, server, { settings: 'upstream_timeout = "1s"', via });
+    await save(first, "warm");
+    const reply = await until(async () => {
+      const each = await save(first, "victim", { "x-pause": "before commit_attempt" });
+      return each.code !== "LEDGER_UNAVAILABLE" && each;
+    });
+    assert.match(reply.json.detail, /did not take effect/);
+    await deliverLateClaim();
+    app.resume();
+    await app.reaches("ended", 2);
+    assert.deepEqual(await plans("victim"), []);
   });
 
   test("the gateways work through PgBouncer", async (t) => {

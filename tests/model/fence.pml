@@ -6,7 +6,7 @@
  * step, since whoever meets its locks waits or changes nothing, and readers see none of it before its commit.
  *
  * Left out: other keys, a different request under the key, the end of the retention, and operators.
- * Assumed: a claim whose connection broke does not run after its repeat. WITH_LATE_CLAIM drops that assumption.
+ * A claim whose connection broke is made again as a new attempt, which is the same as the client's next try.
  * Each WITHOUT_ switch removes one safeguard.
  */
 
@@ -269,8 +269,8 @@ inline answer_client() {
   fi
 }
 
-#ifdef WITH_LATE_CLAIM
-/* A claim whose connection broke, and which reaches the ledger only after the gateway has repeated it. */
+#ifdef WITHOUT_NEW_ATTEMPT
+/* A claim whose connection broke, and which arrives only after the gateway has repeated it as the same attempt. */
 proctype LateClaim(byte attempt) {
   mtype outcome;
 end_never:
@@ -295,8 +295,12 @@ claiming:
   atomic {
     maybe_lose_reply();
     if
-    :: outcome == busy || outcome == failed ->
+    :: outcome == busy ->
       goto claiming
+#ifdef WITHOUT_NEW_ATTEMPT
+    :: outcome == failed ->
+      goto claiming
+#endif
     :: outcome == failed ->  /* The claim is in doubt, and nothing was sent. */
       wish = release
     :: outcome == replay ->
@@ -354,7 +358,7 @@ init {
   byte n;
   atomic {
     for (n : 1 .. TRIES) {
-#ifdef WITH_LATE_CLAIM
+#ifdef WITHOUT_NEW_ATTEMPT
       run LateClaim(n);
 #endif
       run Application(n)

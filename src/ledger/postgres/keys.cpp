@@ -101,25 +101,16 @@ class PostgresKeys final : public KeyStore {
 
   void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) override {
     const Time started = steady_clock().now();
-    const auto is_doubtful = [&](const Claim* claim) { return doubtful_.contains(claim->attempt.digest); };
-    auto result = std::ranges::any_of(claims, is_doubtful) ? commit([&] { release_doubtful(); }) : Result<>();
-    const bool sends = static_cast<bool>(result);
-    if (sends) result = commit([&] { commit_batch(settlements, claims); });
-    const bool in_doubt = sends && !result && result.error().kind == Error::Kind::outcome_unknown;
-    // A batch can run twice: each operation knows its own earlier work by its attempt.
-    if (in_doubt && steady_clock().now() - started < max_time_before_repeat)
-      result = commit([&] { commit_batch(settlements, claims); });
+    auto result = try_batch(settlements, claims);
     if (result) return;
-    // A claim that is going to be released must not be made again, as it would be after a conflict.
-    const Error failure{result.error().message, in_doubt ? Error::Kind::outcome_unknown : result.error().kind};
-    for (auto* settlement : settlements) settlement->failure = failure;
+    // A settlement can run twice, since it knows its own earlier work.
+    const bool is_in_doubt = result.error().kind == Error::Kind::outcome_unknown;
+    if (is_in_doubt && steady_clock().now() - started < max_time_before_repeat) result = try_batch(settlements, claims);
+    if (result) return;
+    for (auto* settlement : settlements) settlement->failure = result.error();
     for (auto* claim : claims) {
-      claim->failure = failure;
+      claim->failure = result.error();
       claim->deferred = false;
-      if (!in_doubt || !claim->may_take() || doubtful_.size() >= max_doubtful) continue;
-      auto& release = doubtful_.emplace(claim->attempt.digest, Doubtful{})->second.release;
-      release.attempt = claim->attempt;
-      release.transactional = claim->transactional;
     }
   }
 
@@ -249,6 +240,29 @@ class PostgresKeys final : public KeyStore {
     });
     needs_flush_ = needs_flush_ || (!result && result.error().kind == Error::Kind::outcome_unknown);
     return result;
+  }
+
+  Result<> try_batch(std::span<Settlement* const> settlements, std::span<Claim* const> claims) {
+    const auto is_doubtful = [&](const Claim* claim) { return doubtful_.contains(claim->attempt.digest); };
+    if (std::ranges::any_of(claims, is_doubtful)) {
+      if (auto released = commit([&] { release_doubtful(); }); !released) return released;
+    }
+    auto result = commit([&] { commit_batch(settlements, claims); });
+    if (!result && result.error().kind == Error::Kind::outcome_unknown) {
+      for (auto* claim : claims) doubt(*claim);
+    }
+    return result;
+  }
+
+  /// The claim goes on as a new attempt. The old one's commit may arrive at any time, even after a later release, and
+  /// would then open its fence again. So no request is ever sent as that attempt.
+  void doubt(Claim& claim) {
+    if (claim.may_take() && doubtful_.size() < max_doubtful) {
+      auto& release = doubtful_.emplace(claim.attempt.digest, Doubtful{})->second.release;
+      release.attempt = claim.attempt;
+      release.transactional = claim.transactional;
+    }
+    claim.attempt.id = random_number();
   }
 
   void commit_batch(std::span<Settlement* const> settlements, std::span<Claim* const> claims) {

@@ -83,7 +83,7 @@ BEGIN
     SELECT digest, attempt, lease_until, expires_at, state, status, transactional, fingerprint, headers,
            octet_length(body) AS bytes, CASE WHEN octet_length(body) <= max_bodies[i] THEN body END AS body
     INTO k FROM semel.keys WHERE digest = digests[i];
-    -- This very claim was committed before, and the answer was lost.
+    -- A gateway of ledger version 2 repeats a claim whose answer was lost.
     CONTINUE WHEN k.attempt = attempts[i];
     IF k.digest IS NULL THEN
       found_state := CASE WHEN NOT may_take[i] THEN -1 END;
