@@ -31,19 +31,22 @@ function run(program, values) {
 
 /** Each case gives keys, quota and window in milliseconds. */
 const cases = [
-  { name: "1,000 keys, admitting", values: [1_000, 1_000, 10], admits: true, gcraGoal: 1.5 },
-  { name: "1,000 keys, refusing", values: [1_000, 100, 60_000], admits: false, gcraGoal: 1.5 },
-  { name: "1,000,000 keys, admitting", values: [1_000_000, 100, 3_600_000], admits: true, gcraGoal: 3 },
+  { name: "10,000 keys, a limit of 10, admitting", values: [10_000, 10, 1], admits: true },
+  { name: "1,000 keys, a limit of 100, admitting", values: [1_000, 100, 1], admits: true },
+  { name: "1,000 keys, a limit of 1,000, admitting", values: [1_000, 1_000, 10], admits: true },
+  { name: "1,000 keys, a limit of 10,000, admitting", values: [1_000, 10_000, 100], admits: true },
+  { name: "1,000 keys, a limit of 100, refusing", values: [1_000, 100, 60_000], admits: false },
+  { name: "1,000,000 keys, a limit of 100, admitting", values: [1_000_000, 100, 3_600_000], admits: true, gcraGoal: 3 },
 ];
 
 export async function library() {
   const ours = path.join(build, "bench_limiter");
-  const { bytesPerKey } = run(ours, [...cases[2].values, "gcra"]);
+  const { bytesPerKey } = run(ours, [...cases[5].values, "gcra"]);
   report("Library, gcra: memory at 1,000,000 keys", `${bytesPerKey.toFixed(1)} bytes a key`, "64", bytesPerKey <= 64);
 
   const folly = buildFolly();
   if (!folly) return console.log("Skipped the comparisons with folly: they need micromamba and conda-forge.");
-  for (const { name, values, admits, gcraGoal } of cases) {
+  for (const { name, values, admits, gcraGoal = 1.5 } of cases) {
     /** @type {(program: string, ...more: string[]) => number} */
     const perSecond = (program, ...more) => {
       const { ns, admitted } = run(program, [...values, ...more]);
@@ -58,7 +61,7 @@ export async function library() {
     );
     await compare(
       `Library, sliding, ${name} / folly`,
-      1,
+      1.3,
       () => perSecond(ours, "sliding"),
       () => perSecond(folly),
     );

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <ranges>
 
 #include "rules/ring.hpp"
@@ -128,23 +129,50 @@ class Sliding {
   struct State {
     Time last = never_used;
     std::uint64_t total = 0;
+    /// A copy of the log's first entry. While that one counts, a decision need not fetch the log from memory.
+    Entry oldest{never_used};
     Ring<Entry> log;
   };
 
   explicit Sliding(const Limit& limit) : window_(limit.window) {}
 
   std::int64_t used(const State& state, Time now) const {
+    if (!has_expired(state.oldest, now)) return used_from(state, state.oldest);
     const auto oldest = first_live(state, now);
     return oldest == state.log.size() ? 0 : used_from(state, state.log[oldest]);
   }
 
   Time falls_to(const State& state, std::int64_t level, Time now) const {
-    auto last_to_go = first_live(state, now);
     // Every entry holds a unit or more, so for one unit the oldest is enough.
+    if (!has_expired(state.oldest, now) && used_from(state, state.oldest) <= level + 1)
+      return state.oldest.at + window_;
+    auto last_to_go = first_live(state, now);
     if (used_from(state, state.log[last_to_go]) > level + 1) {
       last_to_go = search(state, last_to_go, [&](const Entry& entry) { return used_from(state, entry) > level; }) - 1;
     }
     return state.log[last_to_go].at + window_;
+  }
+
+  /// The usual admission, with one look at the log: one that fits, and whose entry does too. Otherwise it changes
+  /// nothing, and `judge` and `charge` have to decide.
+  std::optional<Decision> admit_quickly(State& state, std::int64_t capacity, std::int64_t cost, Time now) const {
+    auto& log = state.log;
+    const auto expired = first_live(state, now);
+    const auto live = log.size() - expired;
+    if (cost == 0 || now <= state.last || live == 0 || live == log.capacity() || is_oversized(log, live))
+      return std::nullopt;
+    const Entry oldest = expired == 0 ? state.oldest : log[expired];
+    const auto remaining = capacity - used_from(state, oldest) - cost;
+    if (remaining < 0) return std::nullopt;
+
+    log.drop_front(expired);
+    log.push_back({now, state.total});
+    state.oldest = oldest;
+    state.total += static_cast<std::uint64_t>(cost);
+    state.last = now;
+    // A busy key's log is too long for the cache, so this fetches the line that its next entries will reach.
+    __builtin_prefetch(&log[log.size() + 3], 1);
+    return Decision{.remaining = remaining, .at = now, .reset_after = oldest.at + window_ - now};
   }
 
   /// A full log doubles if `may_grow()` says so, and otherwise merges entries.
@@ -160,9 +188,10 @@ class Sliding {
     if (joins_newest) {
       log[log.size() - 1].at = now;
     } else {
-      if (log.full() || log.size() < log.capacity() / 16) log.fit(std::max(2U, log.size() * 2));
+      if (log.full() || is_oversized(log, log.size())) log.fit(std::max(2U, log.size() * 2));
       log.push_back({now, state.total});
     }
+    state.oldest = log[0];
     state.total += static_cast<std::uint64_t>(cost);
     state.last = now;
   }
@@ -173,6 +202,7 @@ class Sliding {
     state.log.drop_front(first_live(state, state.last));
     if (state.log.size() > entries) merge(state.log, entries / 2);
     state.log.fit(entries);
+    if (state.log.size() > 0) state.oldest = state.log[0];
   }
 
  private:
@@ -207,18 +237,24 @@ class Sliding {
     return from + static_cast<std::uint32_t>(found - indexes.begin());
   }
 
+  static bool is_oversized(const Ring<Entry>& log, std::uint32_t entries) { return entries < log.capacity() / 16; }
+
+  bool has_expired(const Entry& entry, Time now) const { return entry.at <= now - window_; }
+
   std::uint32_t first_live(const State& state, Time now) const {
-    const auto expired = [cutoff = now - window_](const Entry& entry) { return entry.at <= cutoff; };
+    const auto expired = [&](const Entry& entry) { return has_expired(entry, now); };
+    if (!expired(state.oldest)) return 0;
     if (expired({state.last})) return state.log.size();
-    // A charge has just dropped what had expired.
-    if (now == state.last && !expired(state.log[0])) return 0;
     // Mostly a few have expired, in no pattern that a branch could predict. The last entry is live, which ends the
     // count before any stale one.
     constexpr std::uint32_t few = 5;
-    std::uint32_t count = 0;
+    std::uint32_t count = 1;
+    std::uint32_t all_so_far = 1;
 #pragma GCC unroll few
-    for (std::uint32_t i = 0, so_far = 1; i < few; ++i)
-      count += so_far &= static_cast<std::uint32_t>(expired(state.log[i]));
+    for (std::uint32_t i = 1; i < few; ++i) {
+      all_so_far &= static_cast<std::uint32_t>(expired(state.log[i]));
+      count += all_so_far;
+    }
     return count == few ? search(state, count, expired) : count;
   }
 

@@ -22,18 +22,6 @@ constexpr std::size_t max_shards = 8;
 /// Each shard has an equal share of the memory, so a small table is not divided.
 constexpr std::size_t min_shard_bytes = std::size_t{1} << 20;
 
-void prefetch(const auto& /*state*/) {}
-// Unless it is inlined first, GCC finds that it has no effect, and drops the call.
-[[gnu::always_inline]] inline void prefetch(const rules::Sliding::State& state) {
-  if (state.log.size() == 0) return;
-  __builtin_prefetch(&state.log[0]);
-  __builtin_prefetch(&state.log[3]);
-  __builtin_prefetch(&state.log[state.log.size()], 1);
-  // A busy key's log is too long for the cache, so this fetches the lines that its next decisions will reach.
-  __builtin_prefetch(&state.log[7]);
-  __builtin_prefetch(&state.log[state.log.size() + 4], 1);
-}
-
 Shortages shortages_of(const std::string& name) {
   const auto limit = name.empty() ? "a limit" : concat("limit \"", name, "\"");
   return {Shortage(concat(limit,
@@ -164,8 +152,10 @@ class MemoryTable final : public Table {
     if (state == nullptr || slice.has_waiter_before(counter.tag, no_ticket))
       return acquire_slowly(counter, cost, read_time());
     // Reading the clock only now lets that overlap with the wait for memory.
-    prefetch(*state);
     const Time now = read_time();
+    if constexpr (Slice<Rule>::has_logs) {
+      if (auto admitted = slice.rule().admit_quickly(*state, slice.capacity(), cost, now)) return *admitted;
+    }
     const bool fits = cost <= slice.capacity() - slice.used(*state, now);
     return fits ? charge(slice, *state, cost, now) : rules::judge(slice.rule(), slice.capacity(), *state, cost, now);
   }

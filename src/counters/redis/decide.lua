@@ -19,10 +19,63 @@ end
 
 local function lifetime(micros) return format('%.0f', ceil(micros / 1000) + spare_ms) end
 
+local limits = {}
+for offset = 1, #ARGV[2], 33 do
+  local algorithm, capacity, window, unit, drain = unpack('<Bdddd', ARGV[2], offset)
+  limits[#limits + 1] = { algorithm = algorithm, capacity = capacity, window = window, unit = unit, drain = drain,
+                          lifetime = lifetime(window), rule = false }
+end
+
+-- A sliding log is one string. Its header has the last time, the skew, the total, the index of the first entry that
+-- counts and the number of entries. Each entry is an admission's time and the total before it. A short log is read and
+-- written whole, and a long one in place, so that a decision never costs more than a few commands.
+local SLIDING, HEADER, ENTRY, SHORT, WRAP = 0, 40, 16, 48, 2 ^ 50
+local SHORT_END = tostring(HEADER + SHORT * ENTRY - 1)
+
+-- The usual demand is one charge that fits, on a short log. This gives its reply, or else changes nothing.
+local function take_from_short_log(limit, key, cost)
+  local log = call('GETRANGE', key, '0', SHORT_END)
+  local last, skew, total, first, count = clock, 0, 0, 0, 0
+  if log ~= '' then last, skew, total, first, count = unpack('<ddddd', log) end
+  if count > SHORT or skew ~= 0 or last > clock then return nil end
+
+  local window, oldest, used = limit.window, clock, cost
+  while first < count do
+    local at, before = unpack('<dd', log, HEADER + first * ENTRY + 1)
+    if at > clock - window then
+      oldest, used = at, (total - before) % WRAP + cost
+      break
+    end
+    first = first + 1
+  end
+  if used > limit.capacity then return nil end
+
+  local header = pack('<ddddd', clock, 0, (total + cost) % WRAP, 0, count - first + 1)
+  local kept = sub(log, HEADER + first * ENTRY + 1, HEADER + count * ENTRY)
+  call('SET', key, header .. kept .. pack('<dd', clock, total), 'PX', limit.lifetime)
+  return pack('<BBdddd', 0, 1, limit.capacity - used, 0, oldest + window - clock, clock)
+end
+
+-- Most batches have no other demands, and then end here in half the time. A key that comes twice is left to the rest,
+-- which reads and writes it once for all its demands.
+local keys, demands, replies, taken = KEYS, ARGV[3], {}, {}
+local first = 1
+for i = 1, #keys do
+  local op, ends_group, limit, amount = unpack('<BBHd', demands, i * 28 - 27)
+  local key = keys[i]
+  if op ~= TAKE or ends_group == 0 or amount == 0 or limits[limit].algorithm ~= SLIDING or taken[key] then break end
+  replies[i] = take_from_short_log(limits[limit], key, amount)
+  if not replies[i] then break end
+  taken[key], first = true, i + 1
+end
+
+local function whole_reply() return table.concat(replies) .. pack('<d', clock) end
+if first > #keys then return whole_reply() end
+
 -- A counter's time never runs backwards. If the server's was set back, the counter goes on from where it was.
 local function start(limit, key, last, skew)
-  local s = { limit = limit, key = key, now = clock + skew, skew = skew, used = 0, changed = false, a = 0, b = 0,
-              log = false, total = 0, fresh = 0, oldest = 0 }
+  local s = { limit = limit, key = key, now = clock + skew, skew = skew, used = 0, changed = false, debt = 0,
+              log = false, first = 0, count = 0, total = 0, fresh = 0, oldest = 0 }
   if s.now < last then
     if own_clock then s.skew, s.changed = last - clock, true end
     s.now = last
@@ -48,7 +101,6 @@ function fixed.undo(s, cost, stamp)
 end
 function fixed.save(s) call('SET', s.key, pack('<ddd', s.now, s.skew, s.used), 'PX', s.limit.lifetime) end
 
--- The debt is in "a".
 local gcra = {}
 function gcra.load(limit, key)
   local stored = call('GET', key)
@@ -59,14 +111,14 @@ function gcra.load(limit, key)
   if unit ~= limit.unit or drain ~= limit.drain then
     debt, s.changed = math.min(ceil(debt / unit), limit.capacity) * limit.unit, true
   end
-  s.a, s.used = debt, ceil(debt / limit.unit)
+  s.debt, s.used = debt, ceil(debt / limit.unit)
   return s
 end
-function gcra.falls_to(s, level) return s.now + ceil((s.a - level * s.limit.unit) / s.limit.drain) end
-function gcra.charge(s, cost) s.a = s.a + cost * s.limit.unit end
+function gcra.falls_to(s, level) return s.now + ceil((s.debt - level * s.limit.unit) / s.limit.drain) end
+function gcra.charge(s, cost) s.debt = s.debt + cost * s.limit.unit end
 function gcra.refund(s, debt)
-  s.a = math.max(0, s.a - debt)
-  s.used, s.changed = ceil(s.a / s.limit.unit), true
+  s.debt = math.max(0, s.debt - debt)
+  s.used, s.changed = ceil(s.debt / s.limit.unit), true
 end
 -- What may have drained since is not given back, since it could be another's charge by now.
 function gcra.undo(s, cost, stamp, used_then)
@@ -76,18 +128,14 @@ function gcra.undo(s, cost, stamp, used_then)
 end
 function gcra.save(s)
   local limit = s.limit
-  call('SET', s.key, pack('<ddddd', s.now, s.skew, s.a, limit.unit, limit.drain), 'PX', lifetime(s.a / limit.drain))
+  call('SET', s.key, pack('<ddddd', s.now, s.skew, s.debt, limit.unit, limit.drain), 'PX', lifetime(s.debt / limit.drain))
 end
 
--- One string: a header, and then a time and the total before it for each admission. A short log is read and written
--- whole, and a long one in place, so that a decision never costs more than a few commands. "a" is the index of the
--- first entry that counts, and "b" the number of entries. What this batch charges is one more entry, at the end.
+-- What this batch charges is "fresh", and becomes one more entry at the end of the log.
 local sliding = {}
-local HEADER, ENTRY, SHORT, WRAP = 40, 16, 48, 2 ^ 50
-local SHORT_END = tostring(HEADER + SHORT * ENTRY - 1)
 
 local function entry(s, i)
-  if i >= s.b then return s.now, s.total end
+  if i >= s.count then return s.now, s.total end
   local offset = HEADER + i * ENTRY
   if i < SHORT then return unpack('<dd', s.log, offset + 1) end
   return unpack('<dd', call('GETRANGE', s.key, offset, offset + ENTRY - 1))
@@ -95,7 +143,7 @@ end
 
 -- The first index from "low" that is past "time" and from which at most "level" is used. It is mostly near.
 local function search(s, low, time, level)
-  local high, step = s.b, 1
+  local high, step = s.count, 1
   while low < high do
     local probe = step and math.min(low + step, high) - 1 or floor((low + high) / 2)
     local at, before = entry(s, probe)
@@ -113,42 +161,42 @@ function sliding.load(limit, key)
   local last, skew, total, first, count = clock, 0, 0, 0, 0
   if log ~= '' then last, skew, total, first, count = unpack('<ddddd', log) end
   local s = start(limit, key, last, skew)
-  s.log, s.total, s.fresh, s.b = log, total, 0, count
+  s.log, s.total, s.fresh, s.count = log, total, 0, count
   local at, before = entry(s, first)
   if at <= s.now - limit.window then
     first = search(s, first + 1, s.now - limit.window, WRAP)
     at, before = entry(s, first)
   end
-  s.a, s.oldest, s.used = first, at, (total - before) % WRAP
+  s.first, s.oldest, s.used = first, at, (total - before) % WRAP
   return s
 end
 function sliding.falls_to(s, level)
   if s.used == level + 1 then return s.oldest + s.limit.window end
   if s.fresh > level then return s.now + s.limit.window end
-  return entry(s, search(s, s.a, -WRAP * 4, level) - 1) + s.limit.window
+  return entry(s, search(s, s.first, -WRAP * 4, level) - 1) + s.limit.window
 end
 function sliding.charge(s, cost) s.fresh = s.fresh + cost end
 function sliding.save(s)
-  local first, count, added = s.a, s.b, ''
+  local first, count, added = s.first, s.count, ''
   if s.fresh > 0 then count, added = count + 1, pack('<dd', s.now, s.total) end
   local total = (s.total + s.fresh) % WRAP
-  if s.b <= SHORT or first > count - first then
+  if s.count <= SHORT or first > count - first then
     local from = HEADER + first * ENTRY
-    local kept = s.b <= SHORT and sub(s.log, from + 1, HEADER + s.b * ENTRY)
-      or call('GETRANGE', s.key, from, HEADER + s.b * ENTRY - 1)
+    local kept = s.count <= SHORT and sub(s.log, from + 1, HEADER + s.count * ENTRY)
+      or call('GETRANGE', s.key, from, HEADER + s.count * ENTRY - 1)
     call('SET', s.key, pack('<ddddd', s.now, s.skew, total, 0, count - first) .. kept .. added, 'PX', s.limit.lifetime)
   else
-    call('SETRANGE', s.key, HEADER + s.b * ENTRY, added)
+    call('SETRANGE', s.key, HEADER + s.count * ENTRY, added)
     call('SETRANGE', s.key, '0', pack('<ddddd', s.now, s.skew, total, first, count))
     call('PEXPIRE', s.key, s.limit.lifetime)
   end
 end
 -- It rewrites the entries from the charge's on, which are few. The caller has saved the state, and loads it again.
 function sliding.undo(s, cost, stamp)
-  local from = s.b
-  while from > s.a and entry(s, from - 1) >= stamp do from = from - 1 end
+  local from = s.count
+  while from > s.first and entry(s, from - 1) >= stamp do from = from - 1 end
   local rest, count, taken = {}, from, 0
-  for i = from, s.b - 1 do
+  for i = from, s.count - 1 do
     local at, before = entry(s, i)
     local size = (select(2, entry(s, i + 1)) - before) % WRAP
     local part = at == stamp and math.min(size, cost - taken) or 0
@@ -157,7 +205,7 @@ function sliding.undo(s, cost, stamp)
   end
   if taken == 0 then return end
   call('SETRANGE', s.key, HEADER + from * ENTRY, table.concat(rest))
-  call('SETRANGE', s.key, '0', pack('<ddddd', s.now, s.skew, (s.total - taken) % WRAP, s.a, count))
+  call('SETRANGE', s.key, '0', pack('<ddddd', s.now, s.skew, (s.total - taken) % WRAP, s.first, count))
 end
 
 -- A sorted set of leases by their time. The member "used" has the sum of their slots, as a score below all times.
@@ -204,12 +252,7 @@ function concurrent.save(s)
 end
 
 local rules = { [0] = sliding, fixed, gcra, concurrent }
-local limits = {}
-for offset = 1, #ARGV[2], 33 do
-  local algorithm, capacity, window, unit, drain = unpack('<Bdddd', ARGV[2], offset)
-  limits[#limits + 1] = { rule = rules[algorithm], capacity = capacity, window = window, unit = unit, drain = drain,
-                          lifetime = lifetime(window) }
-end
+for _, limit in ipairs(limits) do limit.rule = rules[limit.algorithm] end
 
 local states, loaded = {}, {}
 
@@ -280,9 +323,8 @@ local function correct(s, op, amount, stamp, serial)
   return pack('<BBdddd', 0, 0, 0, 0, 0, s.now)
 end
 
-local demands, replies = ARGV[3], {}
-local group, costs, aheads, serials, takes, first, blocked = {}, {}, {}, {}, {}, 1, false
-for i = 1, #KEYS do
+local group, costs, aheads, serials, takes, blocked = {}, {}, {}, {}, {}, false
+for i = first, #KEYS do
   local op, ends_group, limit, amount, stamp, serial = unpack('<BBHddd', demands, i * 28 - 27)
   local s = states[KEYS[i]]
   if not s or s.limit ~= limits[limit] then s = load_state(limits[limit], KEYS[i]) end
@@ -318,5 +360,4 @@ for i = 1, #KEYS do
   end
 end
 for i = 1, #loaded do save(loaded[i]) end
-replies[#replies + 1] = pack('<d', clock)
-return table.concat(replies)
+return whole_reply()
