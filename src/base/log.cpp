@@ -57,6 +57,8 @@ void info(std::string_view message) { write_line(spdlog::level::info, message); 
 void warn(std::string_view message) { write_line(spdlog::level::warn, message); }
 void error(std::string_view message) { write_line(spdlog::level::err, message); }
 
+void silence() { standard_error().set_level(spdlog::level::off); }
+
 void write_in_background() {
   if (auto file = LineFile::open("stderr")) its_sink().use(std::move(*file));
 }

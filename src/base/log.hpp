@@ -11,6 +11,9 @@ void info(std::string_view message);
 void warn(std::string_view message);
 void error(std::string_view message);
 
+/// From now on, no line is written.
+void silence();
+
 /// From now on a thread writes the lines, so that a reader that has stalled holds up nobody. Call it before other
 /// threads start. See LineFile, also for the end of the program.
 void write_in_background();

@@ -60,7 +60,7 @@ class PartialFile {
 
 // SQLite's backup API starts again at each write by another connection. VACUUM INTO reads one snapshot.
 void back_up(const std::string& path, const std::string& target) {
-  const Database database(path, Database::Missing::fail, wall_clock());
+  const Database database(path, Database::Missing::fail, {});
   if (!Statement(database.connection(), "SELECT 1 FROM sqlite_master WHERE name = 'semel_version'").integer())
     throw Failure("it is not a ledger");
   if (std::filesystem::exists(target)) throw Failure(target + " exists already, and is left as it is; name a new file");

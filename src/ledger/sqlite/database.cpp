@@ -104,15 +104,15 @@ Database::Connection Database::connect(const std::string& path) {
   return connection;
 }
 
-Database::Database(const std::string& path, Missing missing, const Clock& clock)
-    : connection_(connect(existing(path, missing))), write_blocker_(nullptr, sqlite3_close), clock_(clock) {
+Database::Database(const std::string& path, Missing missing, const Clocks& clocks)
+    : connection_(connect(existing(path, missing))), write_blocker_(nullptr, sqlite3_close), clocks_(clocks) {
   execute(connection(), "PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -4096");
 }
 
-Database::Database(sqlite3* connection, const Clock& clock)
+Database::Database(sqlite3* connection, const Clocks& clocks)
     : connection_(connection, [](sqlite3* /*not_ours*/) { return SQLITE_OK; }),
       write_blocker_(nullptr, sqlite3_close),
-      clock_(clock) {}
+      clocks_(clocks) {}
 
 Database::~Database() {
   if (write_blocker_) sqlite3_wal_autocheckpoint(connection(), usual_checkpoint_pages_);
@@ -123,11 +123,9 @@ Statement& Database::operator[](const char* sql) {
 }
 
 Database::Times Database::times() {
-  const Time asked_at = steady_clock().now();
-  const Time now = clock_.now();
-  // A test's clock jumps on purpose.
-  if (&clock_ != &wall_clock()) return {now, now, now};
-  const Time steady = steady_clock().now();
+  const Time asked_at = clocks_.steady.now();
+  const Time now = clocks_.wall.now();
+  const Time steady = clocks_.steady.now();
   clock_watch_.observe(now, steady, steady - asked_at);
   return {now, std::min(now, clock_watch_.latest(steady)), std::max(now, clock_watch_.earliest(steady))};
 }

@@ -87,16 +87,22 @@ class Database {
  public:
   enum class Missing : std::uint8_t { create, fail };
 
+  /// Records are timed by the first. The second shows when the first has been stepped.
+  struct Clocks {
+    const Clock& wall = wall_clock();
+    const Clock& steady = steady_clock();
+  };
+
   /// Opened so that a commit survives a power failure.
-  Database(const std::string& path, Missing missing, const Clock& clock);
+  Database(const std::string& path, Missing missing, const Clocks& clocks);
   /// On someone else's connection.
-  Database(sqlite3* connection, const Clock& clock);
+  Database(sqlite3* connection, const Clocks& clocks);
   ~Database();
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
 
   sqlite3* connection() const { return connection_.get(); }
-  Time now() const { return clock_.now(); }
+  Time now() const { return clocks_.wall.now(); }
 
   /// The three are equal unless the system's clock has been stepped; see rules::ClockWatch.
   struct Times {
@@ -146,7 +152,7 @@ class Database {
 
   Connection connection_;
   Connection write_blocker_;
-  const Clock& clock_;
+  Clocks clocks_;
   std::unordered_map<const char*, Statement> statements_;
   rules::ClockWatch clock_watch_;
   Duration lock_patience_ = usual_lock_patience;

@@ -12,7 +12,10 @@
 namespace semel::ledger::sqlite {
 namespace {
 
-const Clock& clock_of(const LedgerOptions& options) { return options.clock != nullptr ? *options.clock : wall_clock(); }
+/// A clock that is given stands for both, so that its jumps count as time that has passed.
+Database::Clocks clocks_of(const LedgerOptions& options) {
+  return options.clock != nullptr ? Database::Clocks{*options.clock, *options.clock} : Database::Clocks{};
+}
 
 class SqliteSession final : public Session {
  public:
@@ -40,8 +43,7 @@ class SqliteStore final : public Store {
 
   Result<> check() const override {
     if (options_.migrate && access(path_.c_str(), F_OK) != 0) return named(check_writable(path_));
-    return named(
-        guarded([&] { check_schema(Database(path_, Database::Missing::fail, wall_clock()), options_.migrate); }));
+    return named(guarded([&] { check_schema(Database(path_, Database::Missing::fail, {}), options_.migrate); }));
   }
 
   Result<> back_up(const std::string& file) const override {
@@ -63,7 +65,7 @@ class SqliteStore final : public Store {
  private:
   std::unique_ptr<Database> open() const {
     const auto missing = options_.migrate ? Database::Missing::create : Database::Missing::fail;
-    auto database = std::make_unique<Database>(path_, missing, clock_of(options_));
+    auto database = std::make_unique<Database>(path_, missing, clocks_of(options_));
     prepare_schema(*database, options_.migrate);
     return database;
   }
@@ -84,7 +86,7 @@ std::unique_ptr<ledger::Store> ledger::sqlite_store(const std::string& path, con
 Result<Ledger> sqlite::attach(sqlite3* connection, const LedgerOptions& options) {
   return guarded([&] {
     if (connection == nullptr) refuse("the connection is null");
-    auto database = std::make_unique<ledger::sqlite::Database>(connection, ledger::sqlite::clock_of(options));
+    auto database = std::make_unique<ledger::sqlite::Database>(connection, ledger::sqlite::clocks_of(options));
     if (database->in_transaction()) refuse("attach the ledger before a transaction begins");
     prepare_schema(*database, options.migrate);
     return Ledger(std::make_unique<ledger::sqlite::SqliteSession>(std::move(database)));
