@@ -28,8 +28,9 @@ Execute on_sqlite(sqlite3* connection) {
   return [connection](const char* sql, const std::array<const char*, 2>& values) {
     sqlite3_stmt* statement = nullptr;
     sqlite3_prepare_v2(connection, sql, -1, &statement, nullptr);
-    for (int i = 0; i < sqlite3_bind_parameter_count(statement); ++i)
+    for (int i = 0; i < sqlite3_bind_parameter_count(statement); ++i) {
       sqlite3_bind_text(statement, i + 1, values.at(i), -1, nullptr);
+    }
     const bool done = sqlite3_step(statement) == SQLITE_DONE;
     sqlite3_finalize(statement);
     return done;

@@ -14,8 +14,9 @@ int main(int count, char** values) {
   const std::vector<std::string> arguments(values, values + count);
   sqlite3* db = nullptr;
   if (count != 3 || sqlite3_open_v2(values[1], &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX,
-                                    nullptr) != SQLITE_OK)
+                                    nullptr) != SQLITE_OK) {
     return 2;
+  }
   sqlite3_exec(
       db,
       "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"

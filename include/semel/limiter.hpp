@@ -18,7 +18,7 @@ namespace semel {
 namespace counters {
 class Table;
 struct Part;
-struct Inquiry;
+struct Transaction;
 class SharedLimit;
 }  // namespace counters
 
@@ -157,7 +157,7 @@ class Admission {
   /// Never blocks. After `waiting`, call it again once `poll_after()` has passed or the `on_turn` function has run.
   [[nodiscard]] Status poll();
   /// Whether it waits for a store's answer, and not for room.
-  bool is_asking() const { return inquiry_ != nullptr; }
+  bool is_asking() const { return transaction_ != nullptr; }
   Duration poll_after() const { return poll_after_; }
   /// Set before the first `poll`. It runs on any thread with a lock held, so it must only wake the poller.
   void on_turn(std::function<void()> wake) { wake_ = std::move(wake); }
@@ -170,7 +170,7 @@ class Admission {
   Status decide_locally(bool store_failed);
   Status decide_in_store();
   Status ask_store();
-  Status submit(std::shared_ptr<counters::Inquiry> inquiry);
+  Status submit(std::shared_ptr<counters::Transaction> transaction);
   void cancel_bookings();
   Status conclude(bool admitted);
   /// None if the store has to be asked again.
@@ -182,7 +182,7 @@ class Admission {
   std::vector<counters::Part> parts_;
   std::function<void()> wake_;
   /// With the store, and not yet read.
-  std::shared_ptr<counters::Inquiry> inquiry_;
+  std::shared_ptr<counters::Transaction> transaction_;
   Duration poll_after_{};
   std::uint64_t ticket_;
   Status status_ = Status::waiting;

@@ -35,8 +35,9 @@ std::vector<KeyRecord> find_keys(ledger::KeyStore& store, const KeyChoice& choic
   if (choice.cursor) {
     std::string_view rest = *choice.cursor;
     filter.after = to_integer(cut(rest, '.'));
-    if (!filter.after || !digest_in(rest) || *filter.after / 2 > INT64_MAX / 4)
+    if (!filter.after || !digest_in(rest) || *filter.after / 2 > INT64_MAX / 4) {
       refuse("the cursor is not one that a list gave");
+    }
     filter.after_digest = *digest_in(rest);
   }
   if (choice.name) filter.digest = digest_in(*choice.name);
@@ -51,9 +52,10 @@ std::vector<KeyRecord> find_keys(ledger::KeyStore& store, const KeyChoice& choic
 std::optional<KeyRecord> only_key(ledger::KeyStore& store, const KeyChoice& choice) {
   if (choice.name.value_or("").empty()) refuse("the key cannot be empty");
   auto found = find_keys(store, choice, 2, true);
-  if (found.size() > 1)
+  if (found.size() > 1) {
     refuse(
         "several callers have used this key; name one by its id in the list, or by its principal, tenant or use case");
+  }
   return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
 }
 
@@ -127,14 +129,16 @@ Result<boost::json::value> settle_key(ledger::KeyStore& store, const KeyChoice& 
     const auto object = [](const std::string& message) { throw Failure(message, Error::Kind::conflict); };
     const auto record = only_key(store, choice);
     if (!record) return nullptr;
-    if (record->state == KeyState::running)
+    if (record->state == KeyState::running) {
       object("this key's request is still running; if its gateway has died, the key turns unknown within one lease");
+    }
     if ((record->state == KeyState::finished || record->state == KeyState::not_kept) && !force) {
       object(concat("this key's request has already run and was answered ", record->reply.status,
                     "; it takes --force, or force in the API, to ", reply ? "replace that reply" : "let it run again"));
     }
-    if (!or_throw(store.overrule(*record, reply)))
+    if (!or_throw(store.overrule(*record, reply))) {
       object("the key changed just now, and was left as it is; look at it again");
+    }
     const std::string_view result = reply ? "resolved" : "released";
     log::info(concat("operator: ", who, " ", result, " the ", rules::name_of(record->state), " key ", id_of(*record),
                      reply ? concat(" as ", reply->status) : ""));

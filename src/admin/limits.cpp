@@ -53,8 +53,9 @@ io::Task<Result<std::string>> charge_limit(io::Signal& signal, std::shared_ptr<c
     const auto found = std::ranges::find(plan->limits, name, [](const auto& each) { return each.settings.name; });
     if (found == plan->limits.end()) refuse("there is no limit " + json_quoted(name));
     limit = &*found;
-    if (limit->settings.limit.algorithm == Algorithm::concurrent)
+    if (limit->settings.limit.algorithm == Algorithm::concurrent) {
       refuse("a concurrent limit needs to see its request end");
+    }
     const auto key = given.text("key").value_or("");
     given.refuse_empty();
     if (key.empty() && !limit->settings.by.empty()) refuse("this limit needs a key");

@@ -23,8 +23,9 @@ std::optional<Time> read_moment(const std::optional<std::string>& text) {
   if (!text) return std::nullopt;
   if (const auto ago = parse_duration(*text)) return wall_clock().now() - *ago;
   const auto time = parse_time(*text);
-  if (!time)
+  if (!time) {
     refuse(concat("\"", printable(*text), R"(" is neither a time such as 2027-01-31T12:00:00Z nor an age such as 2h)"));
+  }
   return time;
 }
 
@@ -93,11 +94,12 @@ ledger::MessageFilter filter_to_remedy(Ledger& ledger, const MessageChoice& choi
   return filter;
 }
 
-Time too_old_to_retry() { return wall_clock().now() - ledger::event_id_retention; }
+Time too_old_to_retry() { return wall_clock().now() - rules::event_id_retention; }
 
 void refuse_if_old(const std::vector<MessageRecord>& records) {
-  if (std::ranges::none_of(records, [old = too_old_to_retry()](const auto& each) { return each.created_at < old; }))
+  if (std::ranges::none_of(records, [old = too_old_to_retry()](const auto& each) { return each.created_at < old; })) {
     return;
+  }
   refuse(
       "a message is older than the 30 days for which recipients keep ids, so it could take effect twice; force it, or "
       "choose newer ones");
@@ -166,8 +168,9 @@ Result<Remedied> remedy_messages(Ledger& ledger, const MessageChoice& choice, Re
       done.next = page.back().number;
     };
     if (for_each_page(ledger, filter, max_remedied, change) < max_remedied) done.next.reset();
-    if (filter.id && done.changed == 0)
+    if (filter.id && done.changed == 0) {
       throw Failure("the message is being sent just now; look at it again", Error::Kind::conflict);
+    }
     return done;
   });
 }

@@ -42,8 +42,9 @@ class Exposition {
     constexpr std::array types{prometheus::MetricType::Counter, prometheus::MetricType::Gauge,
                                prometheus::MetricType::Histogram};
     auto& entry = families_[family.name];
-    if (entry.name.empty())
+    if (entry.name.empty()) {
       entry = {std::string(family.name), std::string(family.help), types.at(static_cast<std::size_t>(family.kind))};
+    }
     auto& metric = entry.metric.emplace_back();
     for (const auto& [name, value] : labels) metric.label.push_back({name, value});
     return metric;

@@ -196,8 +196,9 @@ bool Server::has_token(const http::RequestHead& head) const {
 
 io::Task<Refusal> Server::answer_call(http::ServerStream& stream) {
   const auto& head = stream.request();
-  if (head.is("GET") && head.path() == "/v1/limits")
+  if (head.is("GET") && head.path() == "/v1/limits") {
     co_return co_await authorize_for_proxy(stream, gateway_, head.find_parameter("refuse").value == "403");
+  }
   if (head.is("GET") && head.path() == "/v1/openapi.json" && send_file(stream, "openapi.json")) co_return std::nullopt;
   if (!head.path().starts_with("/v1/") || head.path() == "/v1/") co_return not_found();
 

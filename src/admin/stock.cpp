@@ -49,8 +49,9 @@ Result<boost::json::value> audit_stock(Ledger& ledger, const std::function<void(
     for (std::string last;; progress(checked)) {
       const auto items = ledger.session().stock->list(last, page);
       for (const auto& item : items) {
-        if (const auto fault = fault_of(item); !fault.empty())
+        if (const auto fault = fault_of(item); !fault.empty()) {
           faults.emplace_back(item_json(item)).as_object()["fault"] = fault;
+        }
       }
       checked += std::ssize(items);
       if (std::ssize(items) < page) break;

@@ -37,14 +37,16 @@ Result<> make_token_file(const std::string& path) {
 
 Result<std::string> load_token(const config::AdminSettings& settings) {
   if (!settings.token.empty()) return settings.token;
-  if (const auto made = needs_making(settings) ? make_token_file(settings.token_file) : Result<>(); !made)
+  if (const auto made = needs_making(settings) ? make_token_file(settings.token_file) : Result<>(); !made) {
     return made.error();
+  }
   const auto text = read_file(settings.token_file, 4'096);
   if (!text) return Error{"admin: " + text.error().message};
   const auto line = without_byte_order_mark(*text);
   const auto token = trim(line.substr(0, line.find_first_of("\r\n")));
-  if (token.empty() || printable(token) != token)
+  if (token.empty() || printable(token) != token) {
     return Error{concat("admin: ", settings.token_file, " must hold a token of printable ASCII on its first line")};
+  }
   return std::string(token);
 }
 

@@ -37,8 +37,9 @@ Sample Sample::take(const gateway::Plan& plan, ledger::KeyStore& keys, Ledger& l
   }));
   for (const auto& each : plan.settings.destinations) {
     const auto& name = each.destination.name;
-    if (std::ranges::count(sample.backlogs, name, &ledger::Backlog::destination) == 0)
+    if (std::ranges::count(sample.backlogs, name, &ledger::Backlog::destination) == 0) {
       sample.backlogs.push_back({name});
+    }
   }
   std::ranges::sort(sample.backlogs, {}, &ledger::Backlog::destination);
   return sample;
@@ -76,8 +77,9 @@ boost::json::value Watch::overview(const gateway::Plan& plan, bool draining) con
   for (const auto& each : plan.budgets) {
     boost::json::array rates;
     if (const auto found = sample_->budgets.find(each.settings.name); found != sample_->budgets.end()) {
-      for (const auto& [rate, capacity, remaining] : found->second)
+      for (const auto& [rate, capacity, remaining] : found->second) {
         rates.push_back({{"rate", rate}, {"capacity", capacity}, {"remaining", remaining}});
+      }
     }
     budgets.push_back({{"name", each.settings.name}, {"waiting", each.counts.waiting.value.load()}, {"rates", rates}});
   }

@@ -56,8 +56,9 @@ std::string hmac(Hash hash, std::string_view key, std::initializer_list<std::str
   for (const auto part : parts) ok = ok && EVP_MAC_update(context, unsigned_bytes(part), part.size()) == 1;
   std::array<unsigned char, EVP_MAX_MD_SIZE> code{};
   std::size_t size = 0;
-  if (!ok || EVP_MAC_final(context, code.data(), &size, code.size()) != 1)
+  if (!ok || EVP_MAC_final(context, code.data(), &size, code.size()) != 1) {
     throw std::runtime_error("OpenSSL could not compute an HMAC");
+  }
   return {code.begin(), code.begin() + size};
 }
 

@@ -85,8 +85,9 @@ class LineFile::Queue {
   }
 
   void report_dropped() {
-    if (dropped_ > 0 && (is_own_log_ || throttle_.due()))
+    if (dropped_ > 0 && (is_own_log_ || throttle_.due())) {
       warn(concat("a log file is not keeping up: ", dropped_.exchange(0), " lines were dropped"));
+    }
   }
 
   void write_out(std::string_view lines) {
@@ -131,8 +132,8 @@ Result<std::shared_ptr<LineFile>> LineFile::open(const std::string& path) {
   return std::make_shared<LineFile>(queue);
 }
 
-void LineFile::await_all_closed(Duration patience) {
-  for (const Time deadline = steady_clock().now() + patience; open_files > 0 && steady_clock().now() < deadline;) {
+void LineFile::await_all_closed(Duration timeout) {
+  for (const Time deadline = steady_clock().now() + timeout; open_files > 0 && steady_clock().now() < deadline;) {
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
 }

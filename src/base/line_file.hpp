@@ -18,7 +18,7 @@ class LineFile {
   /// "stdout" names standard output, and "stderr" standard error.
   static Result<std::shared_ptr<LineFile>> open(const std::string& path);
   /// Before the program ends: gives the files that have been destroyed this long to write what they had queued.
-  static void await_all_closed(Duration patience);
+  static void await_all_closed(Duration timeout);
 
   explicit LineFile(std::shared_ptr<Queue> queue) : queue_(std::move(queue)) {}
   ~LineFile();

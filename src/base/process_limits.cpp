@@ -28,8 +28,9 @@ std::int64_t control_group_memory() {
   for (std::string_view lines = groups ? std::string_view(*groups) : ""; !lines.empty();) {
     const auto line = cut(lines, '\n');
     if (!line.starts_with("0::/")) continue;
-    for (std::filesystem::path group = line.substr(4); !group.empty(); group = group.parent_path())
+    for (std::filesystem::path group = line.substr(4); !group.empty(); group = group.parent_path()) {
       least = std::min(least, limit_in("/sys/fs/cgroup" / group / "memory.max"));
+    }
   }
   return least;
 }

@@ -99,8 +99,9 @@ std::optional<Time> parse_time(std::string_view text) {
     const char* rest = strptime(terminated.c_str(), format, &parts);
     if (rest == nullptr) continue;
     double fraction = 0;
-    if (*rest == '.')
+    if (*rest == '.') {
       rest = std::from_chars(rest, terminated.data() + terminated.size(), fraction, std::chars_format::fixed).ptr;
+    }
     if (*rest != 0) rest = strptime(rest, "%z", &parts);
     if (rest == nullptr || *rest != 0) continue;
     const auto offset = parts.tm_gmtoff;

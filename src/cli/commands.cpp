@@ -35,7 +35,7 @@ Result<std::unique_ptr<ledger::Store>> existing_store(const config::Flags& flags
 
 Result<Ledger> existing_ledger(const config::Flags& flags) {
   const auto store = existing_store(flags);
-  return store ? (*store)->open_ledger(ledger::Store::User::person) : store.error();
+  return store ? (*store)->open_ledger(ledger::Store::User::interactive) : store.error();
 }
 
 std::string operator_name() { return concat("the command line, as user ", getuid(), ","); }
@@ -51,7 +51,10 @@ std::string shown(const boost::json::value& value) {
 }
 
 void print_record(const boost::json::object& record, bool as_json) {
-  if (as_json) return (void)(std::cout << record << '\n');
+  if (as_json) {
+    std::cout << record << '\n';
+    return;
+  }
   for (const auto& [name, value] : record) {
     std::string_view label = name;
     for (const auto& item : value.is_array() ? std::span(value.get_array()) : std::span(&value, 1)) {
@@ -81,8 +84,9 @@ Result<> migrate(const config::Flags& flags, bool print) {
   auto settings = config::load_ledger(flags);
   if (!settings) return settings.error();
   settings->migrate = true;
-  if (const auto opened = choose_store(*settings)->open_ledger(ledger::Store::User::person); !opened)
+  if (const auto opened = choose_store(*settings)->open_ledger(ledger::Store::User::interactive); !opened) {
     return opened.error();
+  }
   std::cout << "The ledger is up to date.\n";
   return {};
 }

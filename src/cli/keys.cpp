@@ -14,7 +14,7 @@ constexpr std::size_t max_body_file_bytes = std::size_t{10} << 20;
 /// What `work` gives for the ledger's keys. Null becomes an error.
 Result<boost::json::value> on_keys(const config::Flags& flags, const KeysOptions& options, const auto& work) {
   const auto place = existing_store(flags);
-  auto store = place ? (*place)->open_keys(ledger::Store::User::person) : place.error();
+  auto store = place ? (*place)->open_keys(ledger::Store::User::interactive) : place.error();
   auto result = store ? work(**store) : store.error();
   if (!result || !result->is_null()) return result;
   return Error{concat("there is no key \"", printable(options.choice.name.value_or("")), "\"; it may have expired")};
@@ -54,9 +54,10 @@ Result<> list_keys(const config::Flags& flags, const KeysOptions& options) {
                 << std::setw(36) << key << "  " << request << '\n';
     };
     row("ID", "STATE", "CREATED", "KEY", "REQUEST");
-    for (const auto& item : items)
+    for (const auto& item : items) {
       row(shown(item.at("id")), shown(item.at("state")), shown(item.at("created_at")), shown(item.at("key")),
           shown(item.at("request")));
+    }
   }
   if (!page->at("next").is_null()) std::cerr << "These are the newest " << options.limit << "; --limit 0 shows all.\n";
   return {};

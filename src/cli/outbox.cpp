@@ -51,8 +51,9 @@ Result<> list_outbox(const config::Flags& flags, const OutboxOptions& options) {
   if (!count) return count.error();
   if (options.json) std::cout << (first ? "[]\n" : "]\n");
   if (first && !options.json) std::cout << "No messages.\n";
-  if (*count == options.limit && !first)
+  if (*count == options.limit && !first) {
     std::cerr << "These are the newest " << options.limit << "; --limit 0 shows all.\n";
+  }
   return {};
 }
 
@@ -60,9 +61,10 @@ Result<> show_outbox(const config::Flags& flags, const OutboxOptions& options) {
   auto ledger = existing_ledger(flags);
   const auto message = ledger ? admin::show_message(*ledger, options.choice) : ledger.error();
   if (!message) return message.error();
-  if (message->is_null())
+  if (message->is_null()) {
     return Error{
         concat("there is no message \"", printable(*options.choice.id), "\"; a delivered one is kept for 7 days")};
+  }
   print_record(message->get_object(), options.json);
   return {};
 }

@@ -24,8 +24,9 @@ Result<> list_stock(const config::Flags& flags, const StockOptions& options) {
       std::cout << std::setw(12) << on_hand << std::setw(12) << held << std::setw(12) << free << "  " << sku << '\n';
     };
     row("ON HAND", "HELD", "AVAILABLE", "SKU");
-    for (const auto& item : items)
+    for (const auto& item : items) {
       row(shown(item.at("on_hand")), shown(item.at("held")), shown(item.at("available")), shown(item.at("sku")));
+    }
   }
   if (!page->at("next").is_null()) std::cerr << "These are the first " << options.limit << "; --after shows more.\n";
   return {};
@@ -51,8 +52,9 @@ Result<> audit_stock(const config::Flags& flags, const StockOptions& options) {
   for (const auto& item : faults) {
     if (!options.json) std::cout << shown(item.at("sku")) << ": " << shown(item.at("fault")) << '\n';
   }
-  if (!faults.empty())
+  if (!faults.empty()) {
     return Error{concat(faults.size(), " of ", shown(audit->at("items")), " items are wrong or short")};
+  }
   if (!options.json) std::cout << "All " << audit->at("items") << " items agree with their holds.\n";
   return {};
 }

@@ -28,8 +28,9 @@ void read_generic_scheme(const Value& section, WebhookScheme& scheme) {
   scheme.header = section["header"].header_name();
   if (const auto v = section["prefix"]) {
     scheme.prefix = v.text();
-    if (!http::is_header_value(scheme.prefix) || scheme.prefix.find(',') != std::string::npos)
+    if (!http::is_header_value(scheme.prefix) || scheme.prefix.find(',') != std::string::npos) {
       v.fail("holds a comma or a control character");
+    }
   }
   if (const auto v = section["encoding"]) scheme.base64 = v.choice({"hex", "base64"}) == 1;
   if (const auto v = section["algorithm"]) scheme.hash = static_cast<Hash>(v.choice({"sha1", "sha256", "sha512"}));
@@ -64,8 +65,9 @@ WebhookScheme read_scheme(const Value& section) {
 /// The path alone, and without its parameters' names, so that few edits to a route change it.
 std::string default_webhook_name(const rules::RoutePattern& pattern) {
   std::string name;
-  for (const auto& [kind, text] : pattern.segments)
+  for (const auto& [kind, text] : pattern.segments) {
     append(name, "/", kind == rules::RoutePattern::Kind::literal ? printable(text) : "*");
+  }
   return name.empty() ? "/" : name.substr(0, 400);
 }
 
@@ -84,8 +86,9 @@ void read_destinations(const Value& section, Settings& settings) {
     for (const auto& secret : entry["secrets"].list()) {
       secret.checked(WebhookScheme().add_secret(destination.secrets.emplace_back(secret.text())));
     }
-    for (const auto& [header, value] : entry["headers"].members())
+    for (const auto& [header, value] : entry["headers"].members()) {
       destination.headers.emplace_back(header, trim(value.text()));
+    }
     if (const auto v = entry["ca"]) destination.ca_file = v.path();
     read_delivery(entry, destination);
     add_limits(entry["limits"], settings, limits);
@@ -108,8 +111,9 @@ WebhookSettings read_webhook(const Value& section, const RouteSettings& route, S
                           .ca_file = route.upstream.ca_file};
   read_delivery(section, destination);
   const auto same_name = [&](const DestinationSettings& other) { return other.destination.name == destination.name; };
-  if (std::ranges::any_of(settings.destinations, same_name))
+  if (std::ranges::any_of(settings.destinations, same_name)) {
     section.fail("an earlier webhook has the name " + json_quoted(name) + "; give this one a name");
+  }
 
   WebhookSettings webhook{settings.destinations.size()};
   if (const auto v = section["max_size"]) webhook.max_size = v.size(0, 32 << 20);

@@ -16,8 +16,9 @@ std::vector<std::string> read_issuers(const Value& setting) {
   // Google's tokens have either spelling.
   constexpr std::array google{"https://accounts.google.com", "accounts.google.com"};
   auto issuers = read_texts(setting);
-  if (std::ranges::find_first_of(issuers, google) != issuers.end())
+  if (std::ranges::find_first_of(issuers, google) != issuers.end()) {
     issuers.insert(issuers.end(), google.begin(), google.end());
+  }
   return issuers;
 }
 

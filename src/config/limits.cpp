@@ -76,8 +76,9 @@ LimitSettings read_limit(const std::string& name, const Value& section, const Se
   const auto rate = section["rate"];
   const auto slots = section["concurrent"];
   const auto burst = section["burst"];
-  if (static_cast<bool>(rate) == static_cast<bool>(slots))
+  if (static_cast<bool>(rate) == static_cast<bool>(slots)) {
     section.fail(R"(needs either rate = "100/min" or concurrent = 8)");
+  }
   if (slots && (section["algorithm"] || burst)) section.fail("a concurrent limit has no algorithm and no burst");
   auto algorithm = slots ? Algorithm::concurrent : Algorithm::sliding;
   if (const auto v = section["algorithm"]) algorithm = static_cast<Algorithm>(v.choice({"sliding", "fixed", "gcra"}));
@@ -128,8 +129,9 @@ void add_named(const Value& names, std::string_view kind, const Names& known, st
   for (const auto& item : names.list()) {
     const auto name = item.text();
     const auto index = static_cast<std::size_t>(std::ranges::find(known, name) - known.begin());
-    if (index == known.size())
+    if (index == known.size()) {
       item.fail(concat("there is no [", kind, ".", printable(name), "]", suggest(name, known)));
+    }
     if (std::ranges::count(out, index) == 0) out.push_back(index);
   }
 }
@@ -138,8 +140,9 @@ void add_limits(const Value& names, const Settings& settings, std::vector<std::s
   Names known;
   for (const auto& limit : settings.limits) known.push_back(limit.name);
   add_named(names, "limit", known, out);
-  if (out.size() > Admission::max_charges)
+  if (out.size() > Admission::max_charges) {
     names.fail(concat("at most ", Admission::max_charges, " can apply to a request"));
+  }
 }
 
 void read_limits(const Value& section, Settings& settings) {

@@ -22,7 +22,7 @@ std::string_view line_of(std::string_view text, std::size_t number) {
 
 toml::table parse_file(const std::string& path) {
   const auto text = read_file(path, max_file_bytes);
-  if (!text) throw Invalid(text.error().message);
+  if (!text) throw Failure(text.error().message);
   try {
     return toml::parse(*text, path);
   } catch (const toml::parse_error& error) {
@@ -32,9 +32,10 @@ toml::table parse_file(const std::string& path) {
     if (icontains(cause, "escape sequence")) hint = "; put text with backslashes in 'single quotes'";
     const auto line = line_of(*text, error.source().begin.line);
     // The first two bytes of the curly quotes, the long dashes and the odd spaces.
-    if (line.find("\xe2\x80") != std::string_view::npos)
+    if (line.find("\xe2\x80") != std::string_view::npos) {
       hint = "; use straight quotes and plain dashes, not curly ones";
-    throw Invalid(concat(path, ":", error.source().begin.line, ": ", printable(cause), hint));
+    }
+    throw Failure(concat(path, ":", error.source().begin.line, ": ", printable(cause), hint));
   }
 }
 
@@ -47,7 +48,7 @@ void add_limit_flags(const Flags& flags, toml::table& root) {
   for (const auto& rate : flags.limits) {
     std::string name = "default";
     while (sections->contains(name)) name = concat("default-", ++number);
-    if (const auto limit = Limit::parse(rate); !limit) throw Invalid("--limit: " + limit.error().message);
+    if (const auto limit = Limit::parse(rate); !limit) throw Failure("--limit: " + limit.error().message);
     sections->insert(name, toml::table{{"rate", rate}, {"by", "caller"}});
     names->push_back(name);
   }
@@ -86,8 +87,9 @@ LedgerSettings read_ledger(const Value& root, const Flags& flags) {
     ledger.postgres_url = concat("postgres", path.substr(path.find(':')));
     return ledger;
   }
-  if (!iequals(cut(path, ':'), "sqlite") || path.empty())
+  if (!iequals(cut(path, ':'), "sqlite") || path.empty()) {
     value.fail(R"(must be "sqlite:" and a path, as in "sqlite:semel.db", or a postgres:// URL)");
+  }
   if (path == ":memory:") value.fail("must be a file, or a restart would forget every key");
   if (path.starts_with("//")) path.remove_prefix(2);
   ledger.sqlite_path = value.beside_file(std::string(path));
@@ -104,8 +106,9 @@ std::string read_origin(const Value& item) {
 void read_counters(const Value& root, CounterSettings& counters) {
   if (const auto v = root["counters"]; v && !iequals(trim(v.text()), "memory")) {
     counters.redis_url = trim(v.text());
-    if (!istarts_with(counters.redis_url, "redis"))
+    if (!istarts_with(counters.redis_url, "redis")) {
       v.fail(R"(must be "memory", or a URL such as "redis://127.0.0.1:6379")");
+    }
   }
   if (const auto v = root["counters_prefix"]) counters.redis.prefix = v.text();
   if (const auto v = root["counters_timeout"]) counters.redis.timeout = v.duration();
@@ -147,8 +150,9 @@ void read_server(const Value& root, Settings& settings) {
   if (const auto v = root["drain_timeout"]) settings.drain_timeout = v.duration({});
   if (const auto v = root["max_connections"]) settings.max_connections = v.integer(1, 10'000'000);
   if (const auto v = root["max_buffered"]) settings.max_buffered = v.size(10 << 20, std::int64_t{1} << 40);
-  if (const auto v = root["max_ledger_size"])
+  if (const auto v = root["max_ledger_size"]) {
     settings.max_ledger_size = static_cast<std::int64_t>(v.size(1 << 20, std::int64_t{1} << 40));
+  }
 }
 
 /// A quarter of the memory, if that is less than the usual default, but enough for the largest body that a route takes.
@@ -178,8 +182,8 @@ auto read_checked(const Flags& flags, Read read) -> Result<decltype(read(std::de
                      "budget",         "destination",   "route",           "encoded_slashes",
                      "max_ledger_size"});
     return read(root);
-  } catch (const Invalid& invalid) {
-    return Error{invalid.what()};
+  } catch (const Failure& failure) {
+    return failure.error();
   }
 }
 

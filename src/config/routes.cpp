@@ -20,8 +20,9 @@ void read_upstream(const Value& section, UpstreamSettings& upstream) {
   if (const auto v = section["upstream_timeout"]) upstream.timeout = v.duration();
   if (const auto v = section["upstream_host"]) upstream.preserve_host = v.choice({"preserve", "upstream"}) == 0;
   if (const auto v = section["upstream_ca"]) upstream.ca_file = v.path();
-  if (const auto v = section["encoded_slashes"])
+  if (const auto v = section["encoded_slashes"]) {
     upstream.encoded_slashes = static_cast<rules::EncodedSlashes>(v.choice({"refuse", "literal"}));
+  }
 }
 
 /// A route's patterns add to those of [idempotency].
@@ -29,8 +30,9 @@ void add_patterns(const Value& list, rules::NamePatterns& patterns) {
   for (const auto& item : list.list()) {
     const std::string pattern(trim(item.text()));
     const auto separates = [](unsigned char c) { return c <= ' ' || c == ',' || c == ';' || c == '='; };
-    if (pattern.empty() || pattern.ends_with(':') || std::ranges::any_of(pattern, separates))
+    if (pattern.empty() || pattern.ends_with(':') || std::ranges::any_of(pattern, separates)) {
       item.fail(concat("\"", printable(pattern), R"(" is not one name; write a list, such as ["one", "more-*"])"));
+    }
     patterns.add(pattern);
   }
 }
@@ -49,13 +51,14 @@ void read_idempotency(const Value& section, Settings& settings, IdempotencySetti
   section.allow_only({"required", "wait", "lease", "retention", "remember_refusals", "release_on", "mode", "use_case",
                       "credential_headers", "ignore_headers", "ignore_cookies", "max_request_size", "max_reply_size"});
   if (const auto v = section["mode"]) {
-    const auto mode = v.choice({"guarded", "repeatable", "off", "transactional"});
-    out.transactional = mode == 3;
+    const Names modes{"guarded", "repeatable", "off", "transactional"};
+    const auto mode = modes.at(v.choice(modes));
+    out.transactional = mode == "transactional";
     if (out.transactional && settings.ledger.postgres_url.empty()) {
       v.fail("transactional mode needs a PostgreSQL ledger, in the application's own database");
     }
-    out.policy.repeatable = mode == 1;
-    out.enabled = mode != 2;
+    out.policy.repeatable = mode == "repeatable";
+    out.enabled = mode != "off";
   }
   if (const auto v = section["required"]) {
     out.required = v.flag();
@@ -121,8 +124,9 @@ void read_metering(const Value& budgets, const Settings& settings, RouteSettings
   for (const auto& budget : settings.budgets) known.push_back(budget.name);
   add_named(budgets, "budget", known, route.budgets);
   constexpr auto most = Admission::max_charges - Budget::max_charges;
-  if (!route.budgets.empty() && route.limits.size() > most)
+  if (!route.budgets.empty() && route.limits.size() > most) {
     budgets.fail(concat("a route with budgets has at most ", most, " limits"));
+  }
   route.meters_calls = !route.budgets.empty() || std::ranges::any_of(route.limits, [&](std::size_t i) {
     return settings.limits[i].counts_tokens;
   });
@@ -144,8 +148,9 @@ RouteSettings read_route(const Value& section, Settings& settings) {
   }
   read_upstream(section, route.upstream);
   // Another proxy may ask the admin listener about a route, and forward the request itself.
-  if (!route.upstream.url && (!settings.admin || section["webhook"]))
+  if (!route.upstream.url && (!settings.admin || section["webhook"])) {
     section.fail("needs an upstream, of its own or at the top level");
+  }
   if (const auto v = section["inherit_limits"]) route.inherit_limits = v.flag();
   if (!route.inherit_limits) route.limits.clear();
   add_limits(section["limits"], settings, route.limits);
@@ -200,20 +205,23 @@ void read_routes(const Value& root, Settings& settings) {
   std::set<std::size_t> used(settings.unmatched.limits.begin(), settings.unmatched.limits.end());
   for (const auto& section : root["route"].list()) {
     const auto& route = settings.routes.emplace_back(read_route(section, settings));
-    if (!shapes.insert(route.pattern.shape()).second)
+    if (!shapes.insert(route.pattern.shape()).second) {
       section["match"].fail("an earlier route matches the same requests");
+    }
     used.insert(route.limits.begin(), route.limits.end());
   }
-  for (const auto& destination : settings.destinations)
+  for (const auto& destination : settings.destinations) {
     used.insert(destination.limits.begin(), destination.limits.end());
+  }
   if (!settings.has_gateway() && settings.destinations.empty() && !settings.admin) {
-    throw Invalid(
+    throw Failure(
         R"(there is no upstream; give --upstream http://127.0.0.1:3000, or set upstream at the top of the file)");
   }
   for (std::size_t i = 0; i < settings.budgets.size(); ++i) {
     if (std::ranges::any_of(settings.routes,
-                            [i](const RouteSettings& route) { return std::ranges::count(route.budgets, i) > 0; }))
+                            [i](const RouteSettings& route) { return std::ranges::count(route.budgets, i) > 0; })) {
       continue;
+    }
     settings.warnings.push_back(
         root["budget"][settings.budgets[i].name].located("limits nothing, because no route's `budgets` names it"));
   }

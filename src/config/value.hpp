@@ -15,17 +15,14 @@ namespace toml::inline v3 {
 class node;
 }  // namespace toml::inline v3
 
-namespace semel::config {
+#include "base/failure.hpp"
 
-/// Thrown inside this folder, and turned into an Error at its edge.
-class Invalid : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+namespace semel::config {
 
 using Names = std::vector<std::string_view>;
 
-/// A setting that knows where it was written. Each reading throws Invalid, with file and line, if the setting is wrong.
+/// A setting that knows where it was written. Each reading throws a Failure, with file and line, if the setting is
+/// wrong.
 class Value {
  public:
   Value(const toml::node* node, std::string name) : node_(node), name_(std::move(name)) {}
@@ -65,7 +62,7 @@ class Value {
   }
 
   std::string located(std::string_view message) const;
-  [[noreturn]] void fail(std::string_view message) const { throw Invalid(located(message)); }
+  [[noreturn]] void fail(std::string_view message) const { throw Failure(located(message)); }
 
  private:
   const toml::node* node_;

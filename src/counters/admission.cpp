@@ -10,10 +10,10 @@ namespace semel {
 
 namespace {
 
-using counters::Demand;
-using counters::Inquiry;
+using counters::Operation;
 using counters::Part;
 using counters::ShardLocks;
+using counters::Transaction;
 
 /// Nothing tells this process of a slot or a refund that another gives back, so a waiter asks the store again.
 constexpr Duration shared_slot_poll = std::chrono::milliseconds{10};
@@ -55,14 +55,14 @@ Admission::~Admission() {
       const auto& lease = part.decision.lease;
       if (lease.serial != 0 && lease.shared_slots == 0) part.table->release(part.counter, lease);
       if (lease.shared_slots == 0) continue;
-      part.shared->ask({Demand::Op::undo, part.demand.limit, part.demand.key, part.cost, part.decision},
+      part.shared->ask({Operation::Op::undo, part.operation.limit, part.operation.key, part.cost, part.decision},
                        part.has_own_clock ? std::optional(part.clock->now()) : std::nullopt);
     }
   }
-  if (inquiry_) {
-    const std::lock_guard lock(inquiry_->hand_over);
-    if (std::exchange(inquiry_->state, Inquiry::State::abandoned) == Inquiry::State::answered) {
-      parts_.front().shared->store().give_back(*inquiry_);
+  if (transaction_) {
+    const std::lock_guard lock(transaction_->hand_over);
+    if (std::exchange(transaction_->state, Transaction::State::abandoned) == Transaction::State::answered) {
+      parts_.front().shared->store().give_back(*transaction_);
     }
   }
   if (status_ != Status::admitted && ticket_ != counters::no_ticket) cancel_bookings();
@@ -96,8 +96,8 @@ void Admission::add(const Charge& charge) {
        .has_own_clock = charge.limiter.forward_clock_ != nullptr,
        .books_ahead = charge.books_ahead && table.algorithm() == Algorithm::gcra});
   if (shared == nullptr) return;
-  parts_.back().demand =
-      shared->demand(charge.shadow ? Demand::Op::shadow : Demand::Op::take, charge.key, parts_.back().cost);
+  parts_.back().operation =
+      shared->operation(charge.shadow ? Operation::Op::shadow : Operation::Op::take, charge.key, parts_.back().cost);
 }
 
 std::size_t Admission::size() const { return parts_.size(); }
@@ -106,7 +106,7 @@ const Decision& Admission::decision(std::size_t index) const { return parts_.at(
 
 Admission::Status Admission::poll() {
   if (status_ != Status::waiting) return status_;
-  if (inquiry_) return decide_in_store();
+  if (transaction_) return decide_in_store();
   for (const Part* previous = nullptr; auto& part : parts_) {
     part.now = previous != nullptr && previous->clock == part.clock ? previous->now : part.clock->now();
     if (!polled_) part.deadline = part.now + part.max_wait;
@@ -120,8 +120,9 @@ Admission::Status Admission::decide_locally(bool store_failed) {
   const ShardLocks locks(parts_);
   const bool admitted = judge(store_failed);
   for (auto& part : parts_) {
-    if (admitted && part.decision && !part.decision.without_store)
+    if (admitted && part.decision && !part.decision.without_store) {
       part.decision = part.table->charge(part.counter, part.cost, part.now);
+    }
     part.decision.without_store = store_failed;
   }
   return conclude(admitted);
@@ -190,7 +191,7 @@ bool Admission::wait() {
 
   const auto bell = std::make_shared<Bell>();
   {
-    const auto answering = inquiry_ ? std::unique_lock(inquiry_->hand_over) : std::unique_lock<std::mutex>();
+    const auto answering = transaction_ ? std::unique_lock(transaction_->hand_over) : std::unique_lock<std::mutex>();
     const ShardLocks locks(parts_);
     wake_ = [bell] {
       const std::lock_guard lock(bell->mutex);

@@ -100,8 +100,9 @@ Result<> BudgetLimits::validate(bool shared) const {
 Budget::Budget(const BudgetLimits& limits, const LimiterOptions& options, const Budget* previous)
     : state_(std::make_unique<counters::BudgetState>(limits.provider,
                                                      options.clock != nullptr ? options.clock : &steady_clock())) {
-  if (const auto valid = limits.validate(options.store != nullptr); !valid)
+  if (const auto valid = limits.validate(options.store != nullptr); !valid) {
     throw std::invalid_argument("semel: " + valid.error().message);
+  }
   if (previous != nullptr) state_->usual_output = previous->state_->usual_output.load();
   const auto updated = [&](std::shared_ptr<Limiter> limiter, const Limit& limit, const std::string& name) {
     auto own = options;
@@ -130,8 +131,9 @@ Budget::~Budget() = default;
 
 std::vector<Budget::Balance> Budget::balances() const {
   std::vector<Balance> all;
-  for (const auto& bucket : state_->buckets)
+  for (const auto& bucket : state_->buckets) {
     all.push_back({bucket.name, bucket.kept.capacity(), bucket.balance->remaining("")});
+  }
   return all;
 }
 
@@ -158,8 +160,9 @@ Reservation::Reservation(Budget& budget, LlmCall call, Admission& admission, Dur
 
 void Reservation::begin() {
   began_at_ = budget_.clock->now();
-  for (auto& share : shares_)
+  for (auto& share : shares_) {
     share.bucket->balance->adjust("", share.wanted - std::exchange(share.charged, share.wanted));
+  }
 }
 
 void Reservation::cancel() {
@@ -197,7 +200,10 @@ void Reservation::correct(const Share& share, std::int64_t provider_has) {
   // What others use is learned late, so while there are others, a fifth of the bucket is left to them.
   const Time now = budget_.clock->now();
   const bool with_others = now < bucket.shared_until.load();
-  if (shortfall + (with_others ? quota / 5 : 0) <= margin / 2) return (void)(bucket.shortfalls_in_a_row = 0);
+  if (shortfall + (with_others ? quota / 5 : 0) <= margin / 2) {
+    bucket.shortfalls_in_a_row = 0;
+    return;
+  }
   // A call that was overtaken on its way shows a shortfall too, but the next one does not. Until it is sure, only what
   // the provider can have by now counts.
   if (!with_others && ++bucket.shortfalls_in_a_row < 3) {

@@ -30,7 +30,7 @@ class ForwardClock final : public Clock {
   mutable Duration skipped_{};
 };
 
-using Op = counters::Demand::Op;
+using Op = counters::Operation::Op;
 
 Limit validated(const Limit& limit, bool shared) {
   if (const auto valid = limit.validate(shared); !valid) throw std::invalid_argument("semel: " + valid.error().message);
@@ -39,10 +39,10 @@ Limit validated(const Limit& limit, bool shared) {
 
 std::int64_t bounded(std::int64_t amount) { return std::clamp(amount, -rules::max_overdraft, rules::max_overdraft); }
 
-std::optional<counters::Backlog> backlog_of(counters::Counter counter, const counters::Demand& demand) {
-  if (demand.amount > demand.limit.capacity()) return std::nullopt;
+std::optional<counters::Backlog> backlog_of(counters::Counter counter, const counters::Operation& operation) {
+  if (operation.amount > operation.limit.capacity()) return std::nullopt;
   const std::lock_guard lock(*counter.shard);
-  return counter.shard->backlog(counter.tag, counters::no_ticket, demand.amount);
+  return counter.shard->backlog(counter.tag, counters::no_ticket, operation.amount);
 }
 
 void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::string_view key, std::int64_t cost,
@@ -50,31 +50,31 @@ void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::
   const auto counter = table->locate(key);
   const Time asked_at = steady_clock().now();
   if (const auto known = at ? std::nullopt : shared->recall(counter.tag, cost, asked_at)) return done(*known);
-  auto asked = shared->demand(Op::take, key, std::min(cost, Limit::max_quota + 1));
+  auto asked = shared->operation(Op::take, key, std::min(cost, Limit::max_quota + 1));
   if (const auto backlog = backlog_of(counter, asked)) {
     asked.op = Op::peek;
     asked.amount = cost_to_judge(asked.limit, *backlog);
     return shared->ask(
-        std::move(asked), at, [backlog, asked_at, done = std::move(done)](const counters::Inquiry& inquiry) {
-          const auto& demand = inquiry.demands.front();
-          auto decision =
-              inquiry.failed ? Decision{.without_store = true, .at = inquiry.at.value_or(asked_at)} : demand.decision;
-          yield_to_waiters(decision, demand.amount, demand.limit, *backlog);
+        std::move(asked), at, [backlog, asked_at, done = std::move(done)](const counters::Transaction& transaction) {
+          const auto& operation = transaction.operations.front();
+          auto decision = transaction.failed ? Decision{.without_store = true, .at = transaction.at.value_or(asked_at)}
+                                             : operation.decision;
+          yield_to_waiters(decision, operation.amount, operation.limit, *backlog);
           done(decision);
         });
   }
   const auto answer = [&limit = *shared, &local = *table, counter, asked_at,
-                       done = std::move(done)](const counters::Inquiry& inquiry) {
-    const auto& demand = inquiry.demands.front();
-    const Time now = inquiry.at.value_or(asked_at);
-    auto decision = demand.decision;
-    if (!inquiry.failed) {
-      if (!inquiry.at) limit.remember(counter.tag, demand, asked_at);
-      if (demand.limit.algorithm != Algorithm::concurrent) decision.lease = {};
+                       done = std::move(done)](const counters::Transaction& transaction) {
+    const auto& operation = transaction.operations.front();
+    const Time now = transaction.at.value_or(asked_at);
+    auto decision = operation.decision;
+    if (!transaction.failed) {
+      if (!transaction.at) limit.remember(counter.tag, operation, asked_at);
+      if (operation.limit.algorithm != Algorithm::concurrent) decision.lease = {};
     } else if (limit.on_failure() != OnStoreFailure::local) {
       decision = limit.decide_blindly(now);
     } else {
-      decision = local.acquire(counter, demand.amount, now);
+      decision = local.acquire(counter, operation.amount, now);
       decision.without_store = true;
     }
     done(decision);
@@ -117,13 +117,17 @@ Decision Limiter::acquire(std::string_view key, Time now, std::int64_t cost) {
 
 void Limiter::acquire(std::string_view key, std::int64_t cost, std::function<void(const Decision&)> done) {
   counters::require_valid_cost(cost);
-  shared_ ? acquire_shared(shared_.get(), table_.get(), key, cost, own_time(), std::move(done))
-          : done(acquire(key, cost));
+  if (shared_) {
+    acquire_shared(shared_.get(), table_.get(), key, cost, own_time(), std::move(done));
+  } else {
+    done(acquire(key, cost));
+  }
 }
 
 void Limiter::adjust(std::string_view key, std::int64_t amount) {
-  if (amount < 0 && table_->algorithm() != Algorithm::gcra)
+  if (amount < 0 && table_->algorithm() != Algorithm::gcra) {
     throw std::invalid_argument("semel: only gcra gives a charge back");
+  }
   if (amount != 0) correct(key, amount, false, {});
 }
 
@@ -135,10 +139,15 @@ void Limiter::correct(std::string_view key, std::int64_t amount, bool lowers, st
   if (table_->algorithm() == Algorithm::concurrent) throw std::invalid_argument("semel: only a rate can be corrected");
   const auto locally = [&table = *table_, counter = table_->locate(key), amount = bounded(amount), lowers,
                         now = clock_->now()] { return table.adjust(counter, amount, lowers, now); };
-  if (!shared_) return done ? done(locally()) : (void)locally();
-  shared_->ask(shared_->demand(lowers ? Op::lower : Op::adjust, key, bounded(amount)), own_time(),
-               [locally, done = std::move(done)](const counters::Inquiry& inquiry) {
-                 const auto charged = inquiry.failed ? locally() : inquiry.demands.front().decision.remaining;
+  if (!shared_) {
+    const auto charged = locally();
+    if (done) done(charged);
+    return;
+  }
+  shared_->ask(shared_->operation(lowers ? Op::lower : Op::adjust, key, bounded(amount)), own_time(),
+               [locally, done = std::move(done)](const counters::Transaction& transaction) {
+                 const auto charged =
+                     transaction.failed ? locally() : transaction.operations.front().decision.remaining;
                  if (done) done(charged);
                });
 }
@@ -148,7 +157,7 @@ std::int64_t Limiter::remaining(std::string_view key, Time now) const { return p
 
 std::int64_t Limiter::peek(std::string_view key, std::optional<Time> at) const {
   if (shared_) {
-    if (const auto decision = shared_->await(shared_->demand(Op::peek, key, 0), at)) return decision->remaining;
+    if (const auto decision = shared_->await(shared_->operation(Op::peek, key, 0), at)) return decision->remaining;
     if (shared_->on_failure() != OnStoreFailure::local) return shared_->decide_blindly({}).remaining;
   }
   const Time now = at ? *at : clock_->now();
@@ -159,16 +168,16 @@ std::int64_t Limiter::peek(std::string_view key, std::optional<Time> at) const {
 
 void Limiter::release(std::string_view key, Lease lease) {
   if (!shared_ || lease.shared_slots == 0) return table_->release(table_->locate(key), lease);
-  auto demand = shared_->demand(Op::undo, key, lease.shared_slots);
-  demand.decision.lease = lease;
-  shared_->ask(std::move(demand), own_time());
+  auto operation = shared_->operation(Op::undo, key, lease.shared_slots);
+  operation.decision.lease = lease;
+  shared_->ask(std::move(operation), own_time());
 }
 
 bool Limiter::renew(std::string_view key, Lease& lease) {
   if (!shared_ || lease.shared_slots == 0) return table_->renew(table_->locate(key), lease, clock_->now());
-  auto demand = shared_->demand(Op::renew, key, lease.shared_slots);
-  demand.decision.lease = lease;
-  const auto decision = shared_->await(std::move(demand), own_time());
+  auto operation = shared_->operation(Op::renew, key, lease.shared_slots);
+  operation.decision.lease = lease;
+  const auto decision = shared_->await(std::move(operation), own_time());
   if (decision && *decision) lease = decision->lease;
   return decision && *decision;
 }

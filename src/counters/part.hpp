@@ -20,7 +20,7 @@ struct Part {
   /// These three are for a shared store.
   SharedLimit* shared = nullptr;
   bool has_own_clock = false;
-  Demand demand;
+  Operation operation;
 
   Time now;
   Time deadline;
@@ -33,11 +33,11 @@ struct Part {
   /// When the store last said that it would fit, while it was first in line.
   Time promised_at = Time::max();
   /// Its cost has been charged, and is earned at `promised_at`.
-  std::optional<Demand> booking;
+  std::optional<Operation> booking;
 
   /// For a shared store, and with the shard's lock. One who has booked is past the line.
   std::optional<Backlog> backlog(std::uint64_t ticket) const {
-    if (shadow || booking || cost > demand.limit.capacity()) return std::nullopt;
+    if (shadow || booking || cost > operation.limit.capacity()) return std::nullopt;
     return counter.shard->backlog(counter.tag, ticket, cost);
   }
 

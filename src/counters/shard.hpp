@@ -100,8 +100,9 @@ class Shard {
     std::int64_t cost_ahead(std::uint64_t ticket) const {
       const auto place = waiters.lower_bound(ticket);
       if (place == waiters.end()) return cost;
-      if (place->first == ticket)
+      if (place->first == ticket) {
         return std::max<std::int64_t>(0, static_cast<std::int64_t>(place->second.first_at - cost_gone));
+      }
       return std::accumulate(waiters.begin(), place, std::int64_t{0},
                              [](std::int64_t sum, const auto& entry) { return sum + entry.second.cost; });
     }

@@ -14,61 +14,63 @@ Admission::Status Admission::ask_store() {
       return status_ = first.shadow ? Status::admitted : Status::refused;
     }
   }
-  auto inquiry = std::make_shared<counters::Inquiry>();
+  auto transaction = std::make_shared<counters::Transaction>();
   bool has_to_wait = false;
   {
     const counters::ShardLocks locks(parts_);
     for (auto& part : parts_) {
       part.behind = part.backlog(ticket_);
-      if (!part.booking) part.demand.amount = part.behind ? cost_to_judge(part.demand.limit, *part.behind) : part.cost;
+      if (!part.booking) {
+        part.operation.amount = part.behind ? cost_to_judge(part.operation.limit, *part.behind) : part.cost;
+      }
       has_to_wait = has_to_wait || part.behind || (part.booking && part.now < part.promised_at);
     }
   }
   // One who has to wait charges nothing, but still learns whether it can ever pass.
-  inquiry->demands.reserve(parts_.size());
+  transaction->operations.reserve(parts_.size());
   for (auto& part : parts_) {
-    auto& demand = inquiry->demands.emplace_back(std::move(part.demand));
-    demand.op = part.shadow ? counters::Demand::Op::shadow : counters::Demand::Op::take;
-    if (has_to_wait) demand.op = counters::Demand::Op::peek;
+    auto& operation = transaction->operations.emplace_back(std::move(part.operation));
+    operation.op = part.shadow ? counters::Operation::Op::shadow : counters::Operation::Op::take;
+    if (has_to_wait) operation.op = counters::Operation::Op::peek;
   }
-  return submit(std::move(inquiry));
+  return submit(std::move(transaction));
 }
 
-Admission::Status Admission::submit(std::shared_ptr<counters::Inquiry> inquiry) {
+Admission::Status Admission::submit(std::shared_ptr<counters::Transaction> transaction) {
   const auto& first = parts_.front();
-  inquiry_ = std::move(inquiry);
-  if (first.has_own_clock) inquiry_->at = first.now;
-  inquiry_->done = [this](counters::Inquiry& /*answered*/) {
+  transaction_ = std::move(transaction);
+  if (first.has_own_clock) transaction_->at = first.now;
+  transaction_->done = [this](counters::Transaction& /*answered*/) {
     if (wake_) wake_();
   };
-  first.shared->store().submit(inquiry_);
+  first.shared->store().submit(transaction_);
   return decide_in_store();
 }
 
 Admission::Status Admission::decide_in_store() {
   using counters::Part;
-  if (const std::lock_guard lock(inquiry_->hand_over); inquiry_->state == counters::Inquiry::State::asked) {
+  if (const std::lock_guard lock(transaction_->hand_over); transaction_->state == counters::Transaction::State::asked) {
     poll_after_ = wake_ ? std::chrono::seconds{1} : Duration{200};
     return status_;
   }
-  const auto inquiry = std::move(inquiry_);
-  if (auto& booked = inquiry->demands.front(); booked.op == counters::Demand::Op::book) {
-    auto& part = *std::ranges::find(parts_, booked.key, [](const Part& each) { return each.demand.key; });
-    part.promised_at = inquiry->failed ? Time::max() : part.clock->now() + booked.decision.retry_after;
-    if (!inquiry->failed) {
-      part.demand.amount = 0;
+  const auto transaction = std::move(transaction_);
+  if (auto& booked = transaction->operations.front(); booked.op == counters::Operation::Op::book) {
+    auto& part = *std::ranges::find(parts_, booked.key, [](const Part& each) { return each.operation.key; });
+    part.promised_at = transaction->failed ? Time::max() : part.clock->now() + booked.decision.retry_after;
+    if (!transaction->failed) {
+      part.operation.amount = 0;
       part.booking = std::move(booked);
     }
     return poll();
   }
-  for (std::size_t i = 0; i < parts_.size(); ++i) parts_[i].demand = std::move(inquiry->demands[i]);
-  if (inquiry->failed) return decide_locally(true);
+  for (std::size_t i = 0; i < parts_.size(); ++i) parts_[i].operation = std::move(transaction->operations[i]);
+  if (transaction->failed) return decide_locally(true);
 
   const Part* overtaken = nullptr;
   for (auto& part : parts_) {
-    auto& decision = part.decision = part.demand.decision;
-    if (!part.demand.charged || part.demand.limit.algorithm != Algorithm::concurrent) decision.lease = {};
-    if (!part.has_own_clock && !part.books_ahead) part.shared->remember(part.counter.tag, part.demand, part.now);
+    auto& decision = part.decision = part.operation.decision;
+    if (!part.operation.charged || part.operation.limit.algorithm != Algorithm::concurrent) decision.lease = {};
+    if (!part.has_own_clock && !part.books_ahead) part.shared->remember(part.counter.tag, part.operation, part.now);
     if (part.booking && part.now < part.promised_at) {
       decision.verdict = Verdict::refused;
       decision.retry_after = part.promised_at - part.now;
@@ -79,8 +81,8 @@ Admission::Status Admission::decide_in_store() {
     }
   }
   if (overtaken != nullptr) {
-    auto booking = std::make_shared<counters::Inquiry>();
-    booking->demands.emplace_back(overtaken->demand).op = counters::Demand::Op::book;
+    auto booking = std::make_shared<counters::Transaction>();
+    booking->operations.emplace_back(overtaken->operation).op = counters::Operation::Op::book;
     return submit(std::move(booking));
   }
 
@@ -97,9 +99,10 @@ std::optional<Admission::Status> Admission::conclude_in_turn() {
     if (const auto backlog = part.backlog(ticket_)) {
       // The answer is about the line as it was, so that still counts if it has become shorter.
       const bool grew = !part.behind || backlog->cost > part.behind->cost;
-      yield_to_waiters(part.decision, part.demand.amount, part.demand.limit, grew ? *backlog : *part.behind);
-      if (grew && part.demand.limit.algorithm == Algorithm::sliding && part.max_wait > Duration::zero())
+      yield_to_waiters(part.decision, part.operation.amount, part.operation.limit, grew ? *backlog : *part.behind);
+      if (grew && part.operation.limit.algorithm == Algorithm::sliding && part.max_wait > Duration::zero()) {
         line_grew = true;
+      }
     } else if (part.behind) {
       // Whoever was ahead has left while the store was being asked, and so woke nobody.
       part.decision.verdict = Verdict::refused;
@@ -121,7 +124,7 @@ std::optional<Admission::Status> Admission::conclude_in_turn() {
 void Admission::cancel_bookings() {
   for (auto& part : parts_) {
     if (!part.booking) continue;
-    part.booking->op = counters::Demand::Op::undo;
+    part.booking->op = counters::Operation::Op::undo;
     part.shared->ask(std::move(*part.booking), part.has_own_clock ? std::optional(part.clock->now()) : std::nullopt);
   }
 }

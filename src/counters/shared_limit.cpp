@@ -8,12 +8,13 @@
 
 namespace semel {
 
-void CounterStore::give_back(const counters::Inquiry& inquiry) {
-  for (const auto& demand : inquiry.demands) {
-    if (!demand.charged) continue;
-    auto undo = std::make_shared<counters::Inquiry>();
-    undo->demands = {{counters::Demand::Op::undo, demand.limit, demand.key, demand.amount, demand.decision}};
-    undo->at = inquiry.at;
+void CounterStore::give_back(const counters::Transaction& transaction) {
+  for (const auto& operation : transaction.operations) {
+    if (!operation.charged) continue;
+    auto undo = std::make_shared<counters::Transaction>();
+    undo->operations = {
+        {counters::Operation::Op::undo, operation.limit, operation.key, operation.amount, operation.decision}};
+    undo->at = transaction.at;
     submit(std::move(undo));
   }
 }
@@ -44,45 +45,46 @@ void SharedLimit::set(const Limit& limit, OnStoreFailure on_failure) {
   refusals_ = {};
 }
 
-Demand SharedLimit::demand(Demand::Op op, std::string_view key, std::int64_t amount) const {
+Operation SharedLimit::operation(Operation::Op op, std::string_view key, std::int64_t amount) const {
   // A digest keeps credentials out of the store and every key short. In braces, it puts one caller's limits in one
   // slot.
-  Demand demand{
+  Operation operation{
       .op = op, .key = concat(key_start_, to_base64(bytes_of(sha256({key})).substr(0, 15)), "}"), .amount = amount};
   const std::lock_guard lock(lock_);
-  demand.limit = limit_;
-  return demand;
+  operation.limit = limit_;
+  return operation;
 }
 
-void SharedLimit::ask(Demand demand, std::optional<Time> at, std::function<void(Inquiry&)> done) const {
-  auto inquiry = std::make_shared<Inquiry>();
-  inquiry->demands.push_back(std::move(demand));
-  inquiry->at = at;
+void SharedLimit::ask(Operation operation, std::optional<Time> at, std::function<void(Transaction&)> done) const {
+  auto transaction = std::make_shared<Transaction>();
+  transaction->operations.push_back(std::move(operation));
+  transaction->at = at;
   if (done) {
     ++unanswered_;
-    inquiry->done = [this, then = std::move(done)](Inquiry& answered) {
+    transaction->done = [this, then = std::move(done)](Transaction& answered) {
       then(answered);
       --unanswered_;
     };
   }
-  store_->submit(std::move(inquiry));
+  store_->submit(std::move(transaction));
 }
 
 void SharedLimit::await_answers() const {
   while (unanswered_ > 0) std::this_thread::sleep_for(std::chrono::microseconds{200});
 }
 
-std::optional<Decision> SharedLimit::await(Demand demand, std::optional<Time> at) const {
+std::optional<Decision> SharedLimit::await(Operation operation, std::optional<Time> at) const {
   return await_answer<std::optional<Decision>>([&](const auto& answer) {
-    ask(std::move(demand), at, [answer](const Inquiry& inquiry) {
-      answer(inquiry.failed ? std::nullopt : std::optional(inquiry.demands.front().decision));
+    ask(std::move(operation), at, [answer](const Transaction& transaction) {
+      answer(transaction.failed ? std::nullopt : std::optional(transaction.operations.front().decision));
     });
   });
 }
 
 Decision SharedLimit::decide_blindly(Time now) const {
-  if (on_failure_ == OnStoreFailure::deny)
+  if (on_failure_ == OnStoreFailure::deny) {
     return {.verdict = Verdict::unavailable, .without_store = true, .at = now, .retry_after = std::chrono::seconds{1}};
+  }
   const std::lock_guard lock(lock_);
   return {.without_store = true, .remaining = limit_.capacity(), .at = now};
 }
@@ -92,18 +94,19 @@ std::optional<Decision> SharedLimit::recall(Tag tag, std::int64_t cost, Time now
   const auto& refusal = refusals_[tag % refusals_.size()];
   const auto age = now - refusal.asked_at;
   // A greater cost would be refused too, but with another time to come back.
-  if (refusal.tag != tag || refusal.cost != cost || age >= std::min(longest_memory, refusal.decision.reset_after))
+  if (refusal.tag != tag || refusal.cost != cost || age >= std::min(longest_memory, refusal.decision.reset_after)) {
     return std::nullopt;
+  }
   auto decision = refusal.decision;
   decision.at += age;
   decision.reset_after -= age;
   return decision;
 }
 
-void SharedLimit::remember(Tag tag, const Demand& demand, Time now) {
-  if (demand.decision.verdict != Verdict::refused || demand.limit.algorithm == Algorithm::concurrent) return;
+void SharedLimit::remember(Tag tag, const Operation& operation, Time now) {
+  if (operation.decision.verdict != Verdict::refused || operation.limit.algorithm == Algorithm::concurrent) return;
   const std::lock_guard lock(lock_);
-  refusals_[tag % refusals_.size()] = {tag, demand.amount, now, demand.decision};
+  refusals_[tag % refusals_.size()] = {tag, operation.amount, now, operation.decision};
 }
 
 }  // namespace counters

@@ -16,13 +16,13 @@ class SharedLimit {
   OnStoreFailure on_failure() const { return on_failure_; }
   void set(const Limit& limit, OnStoreFailure on_failure);
 
-  Demand demand(Demand::Op op, std::string_view key, std::int64_t amount) const;
-  /// Submits one demand.
-  void ask(Demand demand, std::optional<Time> at, std::function<void(Inquiry&)> done = {}) const;
+  Operation operation(Operation::Op op, std::string_view key, std::int64_t amount) const;
+  /// Submits one operation.
+  void ask(Operation operation, std::optional<Time> at, std::function<void(Transaction&)> done = {}) const;
   /// Until every `done` has run.
   void await_answers() const;
-  /// Submits one demand, and blocks. None if the store has failed.
-  std::optional<Decision> await(Demand demand, std::optional<Time> at) const;
+  /// Submits one operation, and blocks. None if the store has failed.
+  std::optional<Decision> await(Operation operation, std::optional<Time> at) const;
 
   /// What `allow` and `deny` decide.
   Decision decide_blindly(Time now) const;
@@ -30,10 +30,10 @@ class SharedLimit {
   // A refusal holds for an equal cost until the counter next has more, so a flood need not reach the store.
   // `now` is the steady clock's, and for `remember` from before the store was asked.
   std::optional<Decision> recall(Tag tag, std::int64_t cost, Time now) const;
-  void remember(Tag tag, const Demand& demand, Time now);
+  void remember(Tag tag, const Operation& operation, Time now);
 
  private:
-  struct Refusal {
+  struct CachedRefusal {
     Tag tag = 0;
     std::int64_t cost = 0;
     Time asked_at;
@@ -46,7 +46,7 @@ class SharedLimit {
   mutable std::atomic<std::size_t> unanswered_{0};
   mutable Shard lock_;
   Limit limit_;
-  std::array<Refusal, 256> refusals_;
+  std::array<CachedRefusal, 256> refusals_;
 };
 
 }  // namespace semel::counters

@@ -13,7 +13,7 @@ namespace semel {
 namespace counters {
 
 /// What is asked of one counter in a shared store.
-struct Demand {
+struct Operation {
   /// The store's script has these numbers. `book` charges ahead of time, and `keep` renews a lease even if it was lost.
   enum class Op : std::uint8_t {
     take = 0,
@@ -36,30 +36,30 @@ struct Demand {
   bool charged = false;
 };
 
-/// Demands that are charged all or nothing.
-struct Inquiry {
+/// Operations that are charged all or nothing.
+struct Transaction {
   enum class State : std::uint8_t { asked, answered, abandoned };
 
-  std::vector<Demand> demands;
+  std::vector<Operation> operations;
   /// None for the store's own clock.
   std::optional<Time> at;
-  /// Runs on one of the store's threads, or inside `submit`, unless the inquiry was abandoned.
-  std::function<void(Inquiry&)> done;
-  /// Some demands may have been charged even so.
+  /// Runs on one of the store's threads, or inside `submit`, unless the transaction was abandoned.
+  std::function<void(Transaction&)> done;
+  /// Some operations may have been charged even so.
   bool failed = false;
-  /// Whoever changes it second gives back what an abandoned inquiry was charged.
+  /// Whoever changes it second gives back what an abandoned transaction was charged.
   State state = State::asked;
   /// Guards `state`, and is held while `done` runs, so that one who has abandoned it is never called.
   std::mutex hand_over;
 
   // For the store's own use.
-  std::size_t next_demand = 0;
-  std::size_t demands_in_call = 0;
+  std::size_t next_operation = 0;
+  std::size_t operations_in_call = 0;
   bool blocked = false;
   Time deadline;
 };
 
-/// On a thread with an event loop: how to run work at the end of the loop's turn. All the inquiries of one turn then
+/// On a thread with an event loop: how to run work at the end of the loop's turn. All the transactions of one turn then
 /// wake a store's thread once.
 inline thread_local std::function<void(std::function<void()>)> at_end_of_turn;
 
@@ -70,12 +70,12 @@ class CounterStore {
   virtual ~CounterStore() = default;
 
   virtual const std::string& key_prefix() const = 0;
-  /// Any thread may call, and it does not block. Every inquiry is answered or failed in bounded time.
-  virtual void submit(std::shared_ptr<counters::Inquiry> inquiry) = 0;
+  /// Any thread may call, and it does not block. Every transaction is answered or failed in bounded time.
+  virtual void submit(std::shared_ptr<counters::Transaction> transaction) = 0;
   virtual bool is_up() const = 0;
 
-  /// Undoes the demands that were charged.
-  void give_back(const counters::Inquiry& inquiry);
+  /// Undoes the operations that were charged.
+  void give_back(const counters::Transaction& transaction);
 };
 
 }  // namespace semel

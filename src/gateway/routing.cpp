@@ -90,8 +90,9 @@ Refusal find_route(Request& request) {
   request.route = &route_of(*request.plan, match);
   request.segments = std::move(match.segments);
   const auto& route = request.route_settings();
-  if (!route.upstream.url && !request.is_forward_auth)
+  if (!route.upstream.url && !request.is_forward_auth) {
     return Problem{404, "ROUTE_NOT_FOUND", "No route matches this request."};
+  }
 
   // A doubtful spelling may lead into a route's rules, but never into its exemptions or out of its part of the
   // upstream.

@@ -112,8 +112,9 @@ std::vector<Downstreams::Stalled> Downstreams::find_stalled(
     const auto time = at - std::max(client->since, client->connection.progress_at());
     stalled.push_back({client, time, weight});
   }
-  for (auto& each : stalled)
+  for (auto& each : stalled) {
     each.callers_rank = static_cast<int>(std::bit_width(by_caller[each.client->peer.caller])) / 2;
+  }
   std::ranges::sort(stalled, std::greater(), [](const Stalled& each) {
     const auto& client = *each.client;
     const bool owes_nothing = (client.has_been_served && client.stream == nullptr) || client.connection.is_blocked();
@@ -150,8 +151,9 @@ bool Downstreams::make_room(CallerHash newcomer, const std::function<bool(const 
     evict(*each.client, lacking);
     ++closed;
   }
-  if (admitted_.size() > max_cheap_search && closed <= admitted_.size() / 128)
+  if (admitted_.size() > max_cheap_search && closed <= admitted_.size() / 128) {
     next_search = loop_.now() + (loop_.now() - began) * 10;
+  }
   return closed > 0;
 }
 
@@ -162,9 +164,10 @@ void Downstreams::evict(Downstream& client, std::string_view lacking) {
   if (client.connection.unsent() > 0) client.connection.reset();
   client.signal.waker()();
   series(evictions, {{"for", std::string(lacking)}}).add();
-  if (throttle_.due())
+  if (throttle_.due()) {
     log::warn(concat("short of ", lacking, ", so a stalled or idle connection from ", client.peer.address_text,
                      " was closed"));
+  }
 }
 
 io::Detached Downstreams::watch() {

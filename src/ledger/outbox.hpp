@@ -8,14 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "rules/retention.hpp"
 #include "semel/outbox.hpp"
 
 namespace semel::ledger {
 
 /// Starts the destinations of events that came to webhook routes.
 inline constexpr std::string_view webhook_prefix = "webhook:";
-/// How long a recipient is expected to know an id, and how long Semel does.
-inline constexpr Duration event_id_retention = std::chrono::days{30};
 
 /// A message under a relay's lease.
 struct Delivery {

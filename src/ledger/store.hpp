@@ -12,7 +12,7 @@ namespace semel::ledger {
 class Store {
  public:
   /// A service gives up on a silent server soon, and opens while the server is down.
-  enum class User : std::uint8_t { service, person };
+  enum class User : std::uint8_t { service, interactive };
 
   virtual ~Store() = default;
 

@@ -115,8 +115,9 @@ void Upkeep::note(Claim& claim, Time started) {
   if (claim.failure) return report(*claim.failure);
   if (claim.found) {
     // While the ledger takes no writes, leases lapse. A request that is still ours has no unknown outcome for that.
-    if (claim.found->state == rules::KeyState::unknown && leases_->holds(claim.attempt.digest))
+    if (claim.found->state == rules::KeyState::unknown && leases_->holds(claim.attempt.digest)) {
       claim.found->state = rules::KeyState::running;
+    }
   } else if (claim.may_take()) {
     leases_->hold(claim, started);
     space_.add_running(claim.writer, 1);

@@ -54,8 +54,9 @@ Courier::Courier(io::Loop& loop, http::Client& client, std::shared_ptr<const Tar
 
 void Courier::use(std::shared_ptr<const Target> target) {
   const auto& settings = target->settings;
-  if (settings.url != target_->settings.url || settings.concurrency != target_->settings.concurrency)
+  if (settings.url != target_->settings.url || settings.concurrency != target_->settings.concurrency) {
     pace_ = rules::Pace(settings.concurrency);
+  }
   target_ = std::move(target);
   retired_ = false;
 }
@@ -93,8 +94,9 @@ std::optional<ledger::Round> Courier::begin_round(Time now) {
   for (auto* list : {&waiting_, &sending_}) {
     for (auto& held : *list) {
       held.renewing = held.leased_until - now < round.lease * 2 / 3;
-      if (held.renewing)
+      if (held.renewing) {
         round.reports.push_back({held.delivery.number, held.delivery.holder, Report::Kind::renew, round.lease});
+      }
     }
   }
   if (round.reports.empty() && round.wanted == 0) return std::nullopt;
@@ -107,9 +109,10 @@ void Courier::end_round(ledger::Round round, bool succeeded, Time began) {
   lock_pause_ = round.locked_out ? std::clamp(lock_pause_ * 2, poll_interval, longest_lock_pause) : Duration{};
   if (round.locked_out) {
     locked_until_ = next_poll_ = loop_.now() + lock_pause_;
-    if (lock_pause_ == longest_lock_pause && throttle_.due())
+    if (lock_pause_ == longest_lock_pause && throttle_.due()) {
       log::warn(
           concat("destination ", round.destination, ": another transaction keeps it locked, so its messages wait"));
+    }
     // A stop or a reload does not wait for the lock. What is not reported is sent again when its lease has lapsed.
     if (retired_) return;
   }

@@ -106,8 +106,9 @@ io::Detached Engine::run() {
       co_await signal.wait(next);
     } else if (!co_await commit_rounds(rounds)) {
       // Reports that cannot be stored cost only a repeated delivery, which is no reason to keep a stop waiting.
-      if (stopping && std::ranges::none_of(couriers_, [](const auto& entry) { return entry.second.sending() > 0; }))
+      if (stopping && std::ranges::none_of(couriers_, [](const auto& entry) { return entry.second.sending() > 0; })) {
         break;
+      }
       co_await signal.sleep_until(loop_.now() + pause_after_failure);
     }
   }

@@ -144,8 +144,9 @@ class Sliding {
 
   Time falls_to(const State& state, std::int64_t level, Time now) const {
     // Every entry holds a unit or more, so for one unit the oldest is enough.
-    if (!has_expired(state.oldest, now) && used_from(state, state.oldest) <= level + 1)
+    if (!has_expired(state.oldest, now) && used_from(state, state.oldest) <= level + 1) {
       return state.oldest.at + window_;
+    }
     auto last_to_go = first_live(state, now);
     if (used_from(state, state.log[last_to_go]) > level + 1) {
       last_to_go = search(state, last_to_go, [&](const Entry& entry) { return used_from(state, entry) > level; }) - 1;
@@ -159,8 +160,9 @@ class Sliding {
     auto& log = state.log;
     const auto expired = first_live(state, now);
     const auto live = log.size() - expired;
-    if (cost == 0 || now <= state.last || live == 0 || live == log.capacity() || is_oversized(log, live))
+    if (cost == 0 || now <= state.last || live == 0 || live == log.capacity() || is_oversized(log, live)) {
       return std::nullopt;
+    }
     const Entry oldest = expired == 0 ? state.oldest : log[expired];
     const auto remaining = capacity - used_from(state, oldest) - cost;
     if (remaining < 0) return std::nullopt;

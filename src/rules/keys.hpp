@@ -8,14 +8,11 @@
 #include <vector>
 
 #include "rules/key_record.hpp"
-#include "semel/clock.hpp"
+#include "rules/retention.hpp"
 
 namespace semel::rules {
 
 inline constexpr std::size_t max_key_length = 255;
-
-/// How long a key whose outcome nobody knows is kept, unless its retention is longer.
-inline constexpr Duration unknown_retention = std::chrono::days{30};
 
 /// The key in an Idempotency-Key value, bare or quoted.
 std::optional<std::string> parse_idempotency_key(std::string_view value);

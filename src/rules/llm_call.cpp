@@ -34,8 +34,9 @@ class CallReader : public rules::JsonPath {
 
   bool on_string_part(Text text, std::size_t size, Code& /*code*/) {
     const bool first = size == text.size();
-    if (first)
+    if (first) {
       attachment_ = name() == "data" || name() == "file_data" || (name().ends_with("url") && text.starts_with("data:"));
+    }
     if (!is_top("model")) return true;
     if (first) call.model.clear();
     call.model += std::string_view(text).substr(0, max_model_length - call.model.size());

@@ -18,8 +18,9 @@ constexpr Duration spacing_when_failing = std::chrono::milliseconds{5};
 
 Duration read_retry_after(std::string_view value, Time now) {
   if (value.empty()) return {};
-  if (const auto seconds = to_integer(value))
+  if (const auto seconds = to_integer(value)) {
     return std::chrono::seconds{std::clamp<std::int64_t>(*seconds, 0, ceil_seconds(longest_retry_after))};
+  }
   return std::clamp(parse_time(value).value_or(now) - now, Duration::zero(), longest_retry_after);
 }
 

@@ -33,8 +33,9 @@ struct Claimed {
 Claimed read_claim(const WebhookScheme& scheme, const HeaderLookup& headers) {
   Claimed claimed;
   auto value = provider_header(scheme, headers, scheme.header);
-  if (scheme.provider == Provider::standard)
+  if (scheme.provider == Provider::standard) {
     claimed = {standard_header(headers, "id"), standard_header(headers, "timestamp")};
+  }
   if (scheme.provider == Provider::slack) claimed.time = headers(slack_time_header);
   if (scheme.provider == Provider::stripe) claimed.time = "";
   const char separator = scheme.provider == Provider::standard ? ' ' : ',';
@@ -99,8 +100,9 @@ Result<> WebhookScheme::add_secret(std::string_view secret) {
   const auto key = provider == Provider::standard ? from_base64(secret.substr(secret.starts_with("whsec_") ? 6 : 0))
                                                   : std::string(secret);
   if (secret.empty()) return Error{"a secret must not be empty"};
-  if (!key || key->empty())
+  if (!key || key->empty()) {
     return Error{R"(a Standard Webhooks secret is "whsec_" and base64; `openssl rand -base64 32` makes one)"};
+  }
   keys.push_back(*key);
   return {};
 }
@@ -116,8 +118,9 @@ bool WebhookScheme::writes(std::string_view name) const {
 
 std::string_view provider_header(const WebhookScheme& scheme, const HeaderLookup& headers, std::string_view name) {
   constexpr std::string_view standard_start = "webhook-";
-  if (scheme.provider == Provider::standard && name.starts_with(standard_start))
+  if (scheme.provider == Provider::standard && name.starts_with(standard_start)) {
     return standard_header(headers, name.substr(standard_start.size()));
+  }
   const auto value = headers(name);
   return value.empty() && scheme.provider == Provider::shopify ? headers(newer_shopify_name(name)) : value;
 }
@@ -125,8 +128,9 @@ std::string_view provider_header(const WebhookScheme& scheme, const HeaderLookup
 Result<std::string_view> verify_webhook(const WebhookScheme& scheme, const HeaderLookup& headers, std::string_view body,
                                         Time now) {
   const auto claimed = read_claim(scheme, headers);
-  if (claimed.signatures.empty())
+  if (claimed.signatures.empty()) {
     return Error{concat("The header ", scheme.header, " is missing, or holds no signature.")};
+  }
   if (const auto other = scheme.provider == Provider::standard ? headers("svix-id") : "";
       !other.empty() && other != claimed.id) {
     return Error{"The headers webhook-id and svix-id differ."};

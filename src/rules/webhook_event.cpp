@@ -34,13 +34,15 @@ Result<WebhookEvent> read_webhook_event(const WebhookScheme& scheme, const Heade
   const bool from_slack = scheme.provider == WebhookScheme::Provider::slack;
   const bool from_stripe = scheme.provider == WebhookScheme::Provider::stripe;
   const auto type = from_slack || from_stripe ? short_member(body, "type") : "";
-  if (from_slack && type == "url_verification")
+  if (from_slack && type == "url_verification") {
     return WebhookEvent{.kind = EventKind::challenge, .challenge = short_member(body, "challenge")};
+  }
   // Slack's commands and interactions are forms. A body that is JSON is an event whatever its unsigned type says.
   const bool is_form =
       iequals(media_type(headers("Content-Type")), "application/x-www-form-urlencoded") && type.empty();
-  if ((from_slack && is_form) || (from_stripe && type == "issuing_authorization.request"))
+  if ((from_slack && is_form) || (from_stripe && type == "issuing_authorization.request")) {
     return WebhookEvent{.kind = EventKind::question};
+  }
 
   WebhookEvent event;
   const auto body_digest = sha256({body});

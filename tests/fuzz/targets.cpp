@@ -87,8 +87,9 @@ void fingerprints(std::string_view input) {
   const auto query = cut(input, '\n');
   const auto first = rules::fingerprint({"POST", "a", "/", query, type, input});
   if (first) require(*first != *rules::fingerprint({"PUT", "a", "/", query, type, input}));
-  if (const auto key = rules::parse_idempotency_key(query))
+  if (const auto key = rules::parse_idempotency_key(query)) {
     require(printable(*key) == *key && key->size() <= rules::max_key_length);
+  }
 }
 
 void signatures(std::string_view input) {
@@ -100,8 +101,9 @@ void signatures(std::string_view input) {
   const rules::HeaderLookup headers = [&](std::string_view name) { return icontains(name, "time") ? time : given; };
   const Time now{std::chrono::seconds{1'800'000'000}};
   (void)rules::verify_webhook(scheme, headers, input, now);
-  if (const auto event = rules::read_webhook_event(scheme, headers, input, scheme.keys.front()))
+  if (const auto event = rules::read_webhook_event(scheme, headers, input, scheme.keys.front())) {
     require(event->kind != rules::WebhookEvent::Kind::event || http::is_field_value(event->id));
+  }
 
   http::Headers signature;
   const rules::HeaderLookup only_id = [](std::string_view name) { return name == "webhook-id" ? "id" : ""; };
@@ -135,8 +137,9 @@ void usage(std::string_view input) {
 
 void units(std::string_view input) {
   const auto algorithm = static_cast<Algorithm>(take_choice(input) % 3);
-  if (const auto duration = parse_duration(input))
+  if (const auto duration = parse_duration(input)) {
     require(static_cast<bool>(parse_duration(format_duration(*duration))));
+  }
   if (const auto size = parse_size(input)) require(*size >= 0);
   const auto pause = rules::read_retry_after(input, Time{std::chrono::days{20'000}});
   require(pause >= Duration::zero() && pause <= std::chrono::days{1});

@@ -62,8 +62,9 @@ class Application {
         *static_cast<std::string*>(out) = *values != nullptr ? *values : "";
         return 0;
       };
-      if (sqlite3_exec(sqlite_, text.c_str(), keep, &value, nullptr) != SQLITE_OK)
+      if (sqlite3_exec(sqlite_, text.c_str(), keep, &value, nullptr) != SQLITE_OK) {
         return Error{sqlite3_errmsg(sqlite_)};
+      }
       return value;
     }
     const std::unique_ptr<PGresult, decltype(&PQclear)> result(PQexec(postgres_, text.c_str()), PQclear);
@@ -103,7 +104,7 @@ class Conformance : public testing::TestWithParam<std::string> {
     return on_sqlite() ? ledger::sqlite_store(place, {.clock = &clock}) : ledger::postgres_store(place, {});
   }
 
-  Ledger open() const { return must(store()->open_ledger(ledger::Store::User::person)); }
+  Ledger open() const { return must(store()->open_ledger(ledger::Store::User::interactive)); }
 
   /// The store's clock stands still in between.
   void advance(Duration by) {

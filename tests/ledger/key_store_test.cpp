@@ -11,7 +11,7 @@ class Keys : public Conformance {
  protected:
   void SetUp() override {
     Conformance::SetUp();
-    if (!HasFatalFailure()) keys = must(store()->open_keys(Store::User::person));
+    if (!HasFatalFailure()) keys = must(store()->open_keys(Store::User::interactive));
   }
 
   Claim claim(const std::string& key, char content = 'a') {

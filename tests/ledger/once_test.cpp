@@ -76,8 +76,9 @@ TEST_P(Plans, AFailureOrAStaleRevisionLeavesTheKeyFree) {
 
 TEST_P(Plans, EachPartScopesAKeyAndAnExpiredOneIsAbsent) {
   for (const auto expected : {Outcome::fresh, Outcome::replay}) {
-    for (const auto& each : {key, {"", "k"}, {"teacher", "k", "x"}, {"teacher", "k", "", "x"}})
+    for (const auto& each : {key, {"", "k"}, {"teacher", "k", "x"}, {"teacher", "k", "", "x"}}) {
       EXPECT_EQ(outcome(each), expected);
+    }
   }
   advance(24h - 1us);
   EXPECT_EQ(must((*app)->reap()), 0);

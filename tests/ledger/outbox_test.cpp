@@ -42,8 +42,9 @@ class Outbox : public Conformance {
 TEST_P(Outbox, OnlyWhatIsCommittedGoesOutAndAnIdAddsOneMessage) {
   EXPECT_FALSE(ledger->transact([&]() -> Result<> { return put("x"), Error{"undone"}; }));
   const std::string bytes("\0\xff", 2);
-  for (const auto& payload : {bytes, std::string("other")})
+  for (const auto& payload : {bytes, std::string("other")}) {
     EXPECT_EQ(must(ledger->outbox_put({"d", payload, "", "a"})), "a");
+  }
   EXPECT_TRUE(must(ledger->outbox_put({"elsewhere", ""})).starts_with("msg_"));
   EXPECT_EQ(turn(), "a");
   EXPECT_EQ(held.at("a").payload, bytes);

@@ -88,8 +88,9 @@ class Auditor {
       if (first->execution >= history_.executions.size()) continue;
       if (history_.executions[first->execution].body_bytes > history_.promises.max_reply_bytes) continue;
       for (const auto* retry : tries) {
-        if (retry->sent_at < first->answered_at || !is_answered(*retry) || retry->code == "LEDGER_UNAVAILABLE")
+        if (retry->sent_at < first->answered_at || !is_answered(*retry) || retry->code == "LEDGER_UNAVAILABLE") {
           continue;
+        }
         if (retry->code == "IDEMPOTENT_REPLY_NOT_KEPT" && had_full_ledger_) continue;
         require(retry->is_replayed && retry->execution == first->execution, "first-reply");
       }

@@ -26,8 +26,9 @@ struct Options {
 std::size_t hash_of(const History& history) {
   std::size_t hash = 0;
   const auto mix = [&](auto... numbers) { ((hash = (hash * 1'000'003) + static_cast<std::size_t>(numbers)), ...); };
-  for (const auto& each : history.tries)
+  for (const auto& each : history.tries) {
     mix(each.operation, each.sent_at, each.answered_at, each.status, each.body_hash);
+  }
   for (const auto& each : history.executions) mix(each.operation, each.began_at, each.status);
   for (const auto& each : history.faults) mix(each.began_at);
   return hash;
@@ -104,6 +105,7 @@ bool run_seeds(const Options& options, Plant plant) {
     std::cout << "Seed " << seed << " breaks " << first.promise << " in operation " << first.operation << ", and has "
               << violations.size() << " violations in all.\n";
     print_story(history, first.operation);
+    std::cout.flush();
   }
   totals.print();
   std::cout << (holds ? "No violation.\n" : "A promise was broken.\n");

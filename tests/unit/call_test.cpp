@@ -84,8 +84,8 @@ class Calls : public testing::Test, Handler {
   Capacity capacity_{1, 10, 1};
   io::Loop server_loop_{server_machine.platform()};
   Downstreams downstreams_{server_loop_, capacity_};
-  io::Listener listener_{server_loop_,
-                         capacity_.counting([this](const io::Accepted& accepted) { serve(downstreams_, accepted, *this); })};
+  io::Listener listener_{
+      server_loop_, capacity_.counting([this](const io::Accepted& accepted) { serve(downstreams_, accepted, *this); })};
   io::Loop client_loop_{client_machine.platform()};
   Client client_{client_loop_, 10};
   Origin origin_{.server = {"server", 80}, .pool_name = "server"};

@@ -47,7 +47,8 @@ TEST(Reader, TakesOnlyTheBytesThatHttpAllowsInAHeader) {
 
 TEST(Reader, RefusesALineThatCouldHideAHeader) {
   EXPECT_EQ(read_with_line("A: 1\r\n Content-Length: 5"), "A header is folded over several lines.");
-  for (const auto* line : {"A: 1\nContent-Length: 5", "A: 1\rContent-Length: 5", "Content-Length : 5", ": 5", "A", "\n"}) {
+  for (const auto* line :
+       {"A: 1\nContent-Length: 5", "A: 1\rContent-Length: 5", "Content-Length : 5", ": 5", "A", "\n"}) {
     EXPECT_FALSE(read_with_line(line).starts_with("GET")) << line;
   }
 }

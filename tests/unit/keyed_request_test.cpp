@@ -172,7 +172,8 @@ class Explorer {
     using namespace event;
     if (std::holds_alternative<action::Claim>(action)) {
       using enum KeyState;
-      return {Claimed{}, Refused{}, Found{running}, Found{finished}, Found{unknown}, Found{not_kept}, Found{repeatable}};
+      return {Claimed{},      Refused{},       Found{running},   Found{finished},
+              Found{unknown}, Found{not_kept}, Found{repeatable}};
     }
     if (std::holds_alternative<action::Send>(action)) return {Sent{}, NotSent{}};
     if (std::holds_alternative<action::Receive>(action)) return receptions(path);
@@ -193,7 +194,9 @@ class Explorer {
       return events;
     }
     events.emplace_back(NotSent{});
-    for (const int status : {201, 303, 400, 500}) events.insert(events.end(), {HeadArrived{status}, HeadArrived{status, true}});
+    for (const int status : {201, 303, 400, 500}) {
+      events.insert(events.end(), {HeadArrived{status}, HeadArrived{status, true}});
+    }
     return events;
   }
 

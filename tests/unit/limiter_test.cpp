@@ -158,8 +158,9 @@ void hold_to_max_memory(Algorithm algorithm) {
 
 // Apart from the tests that also run on a store, whose threads allocate too.
 TEST(MaxMemory, BoundsWhatIsAllocated) {
-  for (const auto algorithm : {Algorithm::sliding, Algorithm::fixed, Algorithm::gcra, Algorithm::concurrent})
+  for (const auto algorithm : {Algorithm::sliding, Algorithm::fixed, Algorithm::gcra, Algorithm::concurrent}) {
     hold_to_max_memory(algorithm);
+  }
 }
 
 TEST(Limiter, LongLogsMakeRoomForNewKeys) {

@@ -10,10 +10,12 @@ namespace {
 
 TEST(NamePatterns, AStarIsAnyTextAndCaseDoesNotCount) {
   const NamePatterns patterns("X-One x-debug-* *-id a*b*a");
-  for (const auto* name : {"x-one", "X-DEBUG-", "x-debug-level", "trace-ID", "aba", "a-b-b-a"})
+  for (const auto* name : {"x-one", "X-DEBUG-", "x-debug-level", "trace-ID", "aba", "a-b-b-a"}) {
     EXPECT_TRUE(patterns.matches(name)) << name;
-  for (const auto* name : {"", "x-one-more", "x-debug", "trace-ids", "ab", "a"})
+  }
+  for (const auto* name : {"", "x-one-more", "x-debug", "trace-ids", "ab", "a"}) {
     EXPECT_FALSE(patterns.matches(name)) << name;
+  }
 }
 
 TEST(Timing, WhatAClockThatWasAheadTimedWaitsFromNowAndIsCorrectedOnce) {

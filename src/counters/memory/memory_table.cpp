@@ -63,7 +63,7 @@ class MemoryTable final : public Table {
 
   Decision judge(Counter counter, std::int64_t cost, Time now) override {
     auto& slice = slice_of(counter);
-    const auto decision = rules::judge(slice.rule(), slice.capacity(), slice.standing(counter.tag), cost, now);
+    const auto decision = rules::judge(slice.rule(), slice.capacity(), slice.state_for(counter.tag), cost, now);
     if (decision.verdict == Verdict::refused && slice.own_counter(counter.tag) == nullptr) shortages_.full.note(now);
     return decision;
   }
@@ -88,7 +88,7 @@ class MemoryTable final : public Table {
   std::int64_t adjust(Counter counter, std::int64_t amount, bool lowers, Time now) override {
     auto& slice = slice_of(counter);
     const std::lock_guard lock(slice);
-    const auto used = slice.used(slice.standing(counter.tag), now);
+    const auto used = slice.used(slice.state_for(counter.tag), now);
     auto most = rules::max_overdraft;
     if constexpr (std::is_same_v<Rule, rules::Gcra>) {
       most = slice.rule().most_used();
@@ -116,7 +116,7 @@ class MemoryTable final : public Table {
     if constexpr (has_leases) {
       auto& slice = slice_of(counter);
       const std::lock_guard lock(slice);
-      const auto& holder = slice.standing(counter.tag);
+      const auto& holder = slice.state_for(counter.tag);
       now = std::max(now, holder.last);
       if (!holder.leases.contains(lease) || slice.rule().expired(lease, now)) return false;
       slice.change(counter.tag,
@@ -149,8 +149,9 @@ class MemoryTable final : public Table {
     auto& slice = slice_of(counter);
     const std::lock_guard lock(slice);
     auto* state = slice.own_counter(counter.tag);
-    if (state == nullptr || slice.has_waiter_before(counter.tag, no_ticket))
+    if (state == nullptr || slice.has_waiter_before(counter.tag, no_ticket)) {
       return acquire_slowly(counter, cost, read_time());
+    }
     // Reading the clock only now lets that overlap with the wait for memory.
     const Time now = read_time();
     if constexpr (Slice<Rule>::has_logs) {

@@ -45,7 +45,7 @@ class alignas(64) Slice : public Shard {
   }
 
   /// What counts against a key: its own counter, else its overflow counter, else an unused one.
-  const State& standing(Tag tag) {
+  const State& state_for(Tag tag) {
     if (const auto* own = own_counter(tag)) return *own;
     return overflow_.empty() ? unused_ : overflow_counter(tag);
   }
@@ -60,7 +60,7 @@ class alignas(64) Slice : public Shard {
   /// Charges a key that has no counter yet, and gives the one that it got.
   const State& charge_newcomer(Tag tag, std::int64_t cost, Time now) {
     // What the overflow counter holds may be this key's own, so getting a counter must not forgive it.
-    const auto& before = standing(tag);
+    const auto& before = state_for(tag);
     const auto inherited = used(before, now);
     const Time at = inherited > 0 ? std::max(now, before.last) : now;
     // A lease cannot be copied, since only one of the copies would be released.
@@ -230,8 +230,9 @@ class alignas(64) Slice : public Shard {
       if (idle) heap_bytes_ -= heap_bytes(entry.second);
       return idle;
     });
-    if (std::ranges::all_of(overflow_, [&](const State& state) { return is_idle(state, now); }))
+    if (std::ranges::all_of(overflow_, [&](const State& state) { return is_idle(state, now); })) {
       overflow_ = std::vector<State>();
+    }
     sweep_at_size_ = std::max(min_sweep_size, states_.size() * 2);
     swept_at_ = now;
   }

@@ -1,10 +1,10 @@
--- The twin of rules/algorithms.hpp, for a batch of demands. Times are microseconds, which a double holds exactly.
+-- The twin of rules/algorithms.hpp, for a batch of operations. Times are microseconds, which a double holds exactly.
 --
--- KEYS     a counter for each demand
+-- KEYS     a counter for each operation
 -- ARGV[1]  the time, or nothing for the server's own
 -- ARGV[2]  each limit: algorithm, capacity, window, and gcra's unit and drain
--- ARGV[3]  each demand: op, whether it ends its all-or-nothing group, limit, amount, and a charge's stamp and serial
--- It gives, for each demand: verdict, whether it was charged, remaining, retry_after, reset_after and stamp, and then
+-- ARGV[3]  each operation: op, whether it ends its all-or-nothing group, limit, amount, and a charge's stamp and serial
+-- It gives, for each operation: verdict, whether it was charged, remaining, retry_after, reset_after and stamp, and then
 -- the time.
 local call, pack, unpack = redis.call, struct.pack, struct.unpack
 local ceil, floor, format, sub = math.ceil, math.floor, string.format, string.sub
@@ -28,11 +28,11 @@ end
 
 -- A sliding log is one string. Its header has the last time, the skew, the total, the index of the first entry that
 -- counts and the number of entries. Each entry is an admission's time and the total before it. A short log is read and
--- written whole, and a long one in place, so that a decision never costs more than a few commands.
+-- written whole, and a long one in config, so that a decision never costs more than a few commands.
 local SLIDING, HEADER, ENTRY, SHORT, WRAP = 0, 40, 16, 48, 2 ^ 50
 local SHORT_END = tostring(HEADER + SHORT * ENTRY - 1)
 
--- The usual demand is one charge that fits, on a short log. This gives its reply, or else changes nothing.
+-- The usual operation is one charge that fits, on a short log. This gives its reply, or else changes nothing.
 local function take_from_short_log(limit, key, cost)
   local log = call('GETRANGE', key, '0', SHORT_END)
   local last, skew, total, first, count = clock, 0, 0, 0, 0
@@ -56,12 +56,12 @@ local function take_from_short_log(limit, key, cost)
   return pack('<BBdddd', 0, 1, limit.capacity - used, 0, oldest + window - clock, clock)
 end
 
--- Most batches have no other demands, and then end here in half the time. A key that comes twice is left to the rest,
--- which reads and writes it once for all its demands.
-local keys, demands, replies, taken = KEYS, ARGV[3], {}, {}
+-- Most batches have no other operations, and then end here in half the time. A key that comes twice is left to the rest,
+-- which reads and writes it once for all its operations.
+local keys, operations, replies, taken = KEYS, ARGV[3], {}, {}
 local first = 1
 for i = 1, #keys do
-  local op, ends_group, limit, amount = unpack('<BBHd', demands, i * 28 - 27)
+  local op, ends_group, limit, amount = unpack('<BBHd', operations, i * 28 - 27)
   local key = keys[i]
   if op ~= TAKE or ends_group == 0 or amount == 0 or limits[limit].algorithm ~= SLIDING or taken[key] then break end
   replies[i] = take_from_short_log(limits[limit], key, amount)
@@ -278,7 +278,7 @@ local function charge(s, cost, serial)
   s.used, s.changed = s.used + cost, true
 end
 
--- "ahead" is what the group's earlier demands ask of the same counter.
+-- "ahead" is what the group's earlier operations ask of the same counter.
 local function answer(s, cost, ahead, charged)
   local limit, used = s.limit, s.used
   local capacity, verdict, retry, reset = limit.capacity, 0, 0, 0
@@ -325,7 +325,7 @@ end
 
 local group, costs, aheads, serials, takes, blocked = {}, {}, {}, {}, {}, false
 for i = first, #KEYS do
-  local op, ends_group, limit, amount, stamp, serial = unpack('<BBHddd', demands, i * 28 - 27)
+  local op, ends_group, limit, amount, stamp, serial = unpack('<BBHddd', operations, i * 28 - 27)
   local s = states[KEYS[i]]
   if not s or s.limit ~= limits[limit] then s = load_state(limits[limit], KEYS[i]) end
   local capacity, used = s.limit.capacity, s.used + amount

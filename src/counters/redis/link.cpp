@@ -18,21 +18,22 @@ namespace {
 /// A cluster or a sentinel often tells of its servers by address, while their certificate has only the URL's name.
 int accept_names_in_url(int verified, X509_STORE_CTX* context) {
   const int error = X509_STORE_CTX_get_error(context);
-  if (verified == 1 || (error != X509_V_ERR_IP_ADDRESS_MISMATCH && error != X509_V_ERR_HOSTNAME_MISMATCH))
+  if (verified == 1 || (error != X509_V_ERR_IP_ADDRESS_MISMATCH && error != X509_V_ERR_HOSTNAME_MISMATCH)) {
     return verified;
+  }
   const auto* session = static_cast<SSL*>(X509_STORE_CTX_get_ex_data(context, SSL_get_ex_data_X509_STORE_CTX_idx()));
   const auto is_certified = [&](const std::string& name) {
     return X509_check_host(X509_STORE_CTX_get0_cert(context), name.data(), name.size(),
                            X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, nullptr) == 1;
   };
-  if (std::ranges::none_of(static_cast<const Place*>(SSL_get_app_data(session))->names, is_certified)) return 0;
+  if (std::ranges::none_of(static_cast<const Config*>(SSL_get_app_data(session))->names, is_certified)) return 0;
   X509_STORE_CTX_set_error(context, X509_V_OK);
   return 1;
 }
 
 }  // namespace
 
-LinkFailure LinkFailure::from_reply(std::string_view error) {
+Failure failure_from_reply(std::string_view error) {
   // Older servers wrap a script's errors in words of their own, so these are looked for anywhere. An error that is not
   // known, such as a proxy's, is taken to pass.
   static constexpr std::array signs{"WRONGPASS",
@@ -49,50 +50,53 @@ LinkFailure LinkFailure::from_reply(std::string_view error) {
                                     "cluster support disabled"};
   const bool lasts =
       std::ranges::any_of(signs, [&](const char* sign) { return error.find(sign) != std::string_view::npos; });
-  return LinkFailure(printable(error), lasts ? Kind::misconfiguration : Kind::outage);
+  return Failure(printable(error), lasts ? misconfiguration : outage);
 }
 
-LinkFailure LinkFailure::at(const HostPort& server) const {
-  return LinkFailure(concat(server.text(), ": ", what()), kind_);
+Failure failure_at(const HostPort& server, const Failure& failure) {
+  return Failure(concat(server.text(), ": ", failure.what()), failure.kind());
 }
 
 Link::Socket::~Socket() {
   if (descriptor >= 0) close(descriptor);
 }
 
-Link::Link(const HostPort& server, const Place& place, const Login& login)
-    : timeout_(place.options.timeout), tls_(nullptr, SSL_free), reader_(redisReaderCreate(), redisReaderFree) {
+Link::Link(const HostPort& server, const Config& config, const Login& login)
+    : timeout_(config.options.timeout), tls_(nullptr, SSL_free), reader_(redisReaderCreate(), redisReaderFree) {
   connect(server);
-  if (place.tls) start_tls(server, place);
+  if (config.tls) start_tls(server, config);
   if (!login.password.empty() || !login.user.empty()) {
     try {
-      login.user.empty() ? call({"AUTH", login.password}) : call({"AUTH", login.user, login.password});
-    } catch (const LinkFailure& failure) {
+      if (login.user.empty()) {
+        call({"AUTH", login.password});
+      } else {
+        call({"AUTH", login.user, login.password});
+      }
+    } catch (const Failure& failure) {
       // A server that does not know AUTH repeats its arguments.
-      throw LinkFailure(icontains(failure.what(), "unknown command") ? "it takes no password" : failure.what(),
-                        failure.kind());
+      throw Failure(icontains(failure.what(), "unknown command") ? "it takes no password" : failure.what(),
+                    failure.kind());
     }
   }
   if (!login.database.empty()) call({"SELECT", login.database});
 }
 
-void Link::start_tls(const HostPort& server, const Place& place) {
-  tls_.reset(place.tls->new_session(server.host));
-  SSL_set_app_data(tls_.get(), const_cast<Place*>(&place));
+void Link::start_tls(const HostPort& server, const Config& config) {
+  tls_.reset(config.tls->new_session(server.host));
+  SSL_set_app_data(tls_.get(), const_cast<Config*>(&config));
   SSL_set_verify(tls_.get(), SSL_VERIFY_PEER, accept_names_in_url);
   // A server with several certificates picks one by this name.
-  if (Address::parse(server.host) && !place.names.empty())
-    SSL_set_tlsext_host_name(tls_.get(), place.names.front().c_str());
+  if (Address::parse(server.host) && !config.names.empty()) {
+    SSL_set_tlsext_host_name(tls_.get(), config.names.front().c_str());
+  }
   if (SSL_set_fd(tls_.get(), socket_.descriptor) == 1 && SSL_connect(tls_.get()) == 1) return;
 
   const bool is_not_tls = ERR_GET_REASON(ERR_peek_error()) == SSL_R_WRONG_VERSION_NUMBER;
   ERR_clear_error();
   if (const auto verdict = SSL_get_verify_result(tls_.get()); verdict != X509_V_OK) {
-    throw LinkFailure(concat("its certificate was refused: ", X509_verify_cert_error_string(verdict)),
-                      LinkFailure::Kind::misconfiguration);
+    throw Failure(concat("its certificate was refused: ", X509_verify_cert_error_string(verdict)), misconfiguration);
   }
-  throw LinkFailure("the TLS handshake failed",
-                    is_not_tls ? LinkFailure::Kind::misconfiguration : LinkFailure::Kind::outage);
+  throw Failure("the TLS handshake failed", is_not_tls ? misconfiguration : outage);
 }
 
 void Link::connect(const HostPort& server) {
@@ -100,24 +104,26 @@ void Link::connect(const HostPort& server) {
   addrinfo* found = nullptr;
   if (const int code = getaddrinfo(server.host.c_str(), std::to_string(server.port).c_str(), &hints, &found);
       code != 0) {
-    throw LinkFailure(concat("its name does not resolve: ", gai_strerror(code)));
+    throw Failure(concat("its name does not resolve: ", gai_strerror(code)));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> addresses(found, freeaddrinfo);
-  const timeval patience{timeout_.count() / 1'000'000, timeout_.count() % 1'000'000};
+  const timeval timeout{timeout_.count() / 1'000'000, timeout_.count() % 1'000'000};
   const int on = 1;
   std::string cause;
   for (const auto* each = found; each != nullptr; each = each->ai_next) {
     Socket attempt;
     attempt.descriptor = socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     // The time-out for sending also bounds the connecting.
-    for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO})
-      setsockopt(attempt.descriptor, SOL_SOCKET, option, &patience, sizeof patience);
+    for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
+      setsockopt(attempt.descriptor, SOL_SOCKET, option, &timeout, sizeof timeout);
+    }
     setsockopt(attempt.descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    if (::connect(attempt.descriptor, each->ai_addr, each->ai_addrlen) == 0)
+    if (::connect(attempt.descriptor, each->ai_addr, each->ai_addrlen) == 0) {
       return std::swap(socket_.descriptor, attempt.descriptor);
+    }
     cause = errno == EINPROGRESS ? "timed out" : system_error_text();
   }
-  throw LinkFailure("cannot connect: " + cause);
+  throw Failure("cannot connect: " + cause);
 }
 
 void Link::send(std::span<const std::string_view> words) {
@@ -148,7 +154,7 @@ std::size_t Link::transfer(bool writes, char* data, std::size_t size) {
     if (errno == EINTR) continue;
     const auto cause = errno == EAGAIN ? "it was silent for " + format_duration(timeout_) : "it closed the connection";
     ERR_clear_error();
-    throw LinkFailure(cause);
+    throw Failure(cause);
   }
 }
 
@@ -157,8 +163,9 @@ Reply Link::receive() {
   output_.clear();
   while (true) {
     void* reply = nullptr;
-    if (redisReaderGetReply(reader_.get(), &reply) != REDIS_OK)
-      throw LinkFailure("it does not speak the Redis protocol", LinkFailure::Kind::misconfiguration);
+    if (redisReaderGetReply(reader_.get(), &reply) != REDIS_OK) {
+      throw Failure("it does not speak the Redis protocol", misconfiguration);
+    }
     if (reply != nullptr) return {static_cast<redisReply*>(reply), freeReplyObject};
     std::array<char, 16'384> block;
     redisReaderFeed(reader_.get(), block.data(), transfer(false, block.data(), block.size()));
@@ -168,7 +175,7 @@ Reply Link::receive() {
 Reply Link::call(std::initializer_list<std::string_view> words) {
   send(words);
   auto reply = receive();
-  if (reply->type == REDIS_REPLY_ERROR) throw LinkFailure::from_reply(text_of(*reply));
+  if (reply->type == REDIS_REPLY_ERROR) throw failure_from_reply(text_of(*reply));
   return reply;
 }
 

@@ -4,33 +4,22 @@
 
 #include <memory>
 #include <span>
-#include <stdexcept>
 
-#include "counters/redis/place.hpp"
+#include "base/failure.hpp"
+#include "counters/redis/config.hpp"
 
 namespace semel::counters::redis {
 
-/// Thrown inside this folder.
-class LinkFailure : public std::runtime_error {
- public:
-  enum class Kind : std::uint8_t {
-    /// The server may come back, or finish loading, or be made the primary.
-    outage,
-    /// Waiting will not help.
-    misconfiguration,
-  };
+// The kinds of Failure that a link throws.
+/// The server may come back, or finish loading, or be made the primary.
+inline constexpr auto outage = Error::Kind::failed;
+/// Waiting will not help.
+inline constexpr auto misconfiguration = Error::Kind::invalid;
 
-  explicit LinkFailure(const std::string& cause, Kind kind = Kind::outage) : std::runtime_error(cause), kind_(kind) {}
-  /// From the text of an error reply.
-  static LinkFailure from_reply(std::string_view error);
-
-  Kind kind() const { return kind_; }
-  /// The same, with the server named.
-  LinkFailure at(const HostPort& server) const;
-
- private:
-  Kind kind_;
-};
+/// From the text of an error reply.
+Failure failure_from_reply(std::string_view error);
+/// The same failure, with the server named.
+Failure failure_at(const HostPort& server, const Failure& failure);
 
 using Reply = std::unique_ptr<redisReply, void (*)(void*)>;
 
@@ -39,11 +28,11 @@ inline std::string_view text_of(const redisReply& reply) {
 }
 inline std::span<redisReply* const> items_of(const redisReply& reply) { return {reply.element, reply.elements}; }
 
-/// A connection to one server. Each call blocks for at most the time-out at a stretch, and throws a LinkFailure.
+/// A connection to one server. Each call blocks for at most the time-out at a stretch, and throws a Failure.
 /// hiredis reads and writes the protocol; Debian 12's has no TLS, so the socket is ours.
 class Link {
  public:
-  Link(const HostPort& server, const Place& place, const Login& login);
+  Link(const HostPort& server, const Config& config, const Login& login);
 
   /// Leaves at the next `receive`.
   void send(std::span<const std::string_view> words);
@@ -64,7 +53,7 @@ class Link {
   };
 
   void connect(const HostPort& server);
-  void start_tls(const HostPort& server, const Place& place);
+  void start_tls(const HostPort& server, const Config& config);
   std::size_t transfer(bool writes, char* data, std::size_t size);
 
   Duration timeout_;

@@ -16,32 +16,32 @@ class Node {
   class Owner {
    public:
     virtual ~Owner() = default;
-    /// The inquiry's current demands have their decisions, or it has failed.
-    virtual void advance(std::shared_ptr<Inquiry> inquiry) = 0;
+    /// The transaction's current operations have their decisions, or it has failed.
+    virtual void advance(std::shared_ptr<Transaction> transaction) = 0;
     /// A cluster has sent it elsewhere: for good if `moved`.
-    virtual void redirect(std::shared_ptr<Inquiry> inquiry, const HostPort& server, bool moved) = 0;
+    virtual void redirect(std::shared_ptr<Transaction> transaction, const HostPort& server, bool moved) = 0;
     /// Whether a call may have keys of only one slot.
     virtual bool keeps_slots_apart() const = 0;
     /// The server has refused a call for having keys of several slots, and has run none of it.
-    virtual void split_by_slot(std::shared_ptr<Inquiry> inquiry) = 0;
+    virtual void split_by_slot(std::shared_ptr<Transaction> transaction) = 0;
     /// The node has gone down, or is still down for another cause.
-    virtual void report_down(const LinkFailure& failure) = 0;
+    virtual void report_down(const Failure& failure) = 0;
     virtual void report_up(const Node& node) = 0;
   };
 
-  Node(HostPort server, const Place& place, Owner& owner);
+  Node(HostPort server, const Config& config, Owner& owner);
 
   const HostPort& server() const { return server_; }
   bool is_up() const { return up_; }
 
-  /// Leaves the inquiry with the caller if the server is down or too far behind.
-  bool offer(std::shared_ptr<Inquiry>& inquiry, bool asking = false);
+  /// Leaves the transaction with the caller if the server is down or too far behind.
+  bool offer(std::shared_ptr<Transaction>& transaction, bool asking = false);
   /// Takes no more, and waits until all that is queued has been dealt with.
   void stop();
 
  private:
   struct Queued {
-    std::shared_ptr<Inquiry> inquiry;
+    std::shared_ptr<Transaction> transaction;
     bool asking = false;
     /// It goes in a call of its own.
     bool alone = false;
@@ -58,12 +58,12 @@ class Node {
   void run();
   void serve(std::vector<Queued>& batch, std::vector<Queued>& again);
   void handle(ScriptCall& call, const redisReply& reply, bool asking, std::vector<Queued>& again);
-  void fail(std::shared_ptr<Inquiry> inquiry);
+  void fail(std::shared_ptr<Transaction> transaction);
   void check();
-  void go_down(const LinkFailure& failure);
+  void go_down(const Failure& failure);
 
   HostPort server_;
-  const Place& place_;
+  const Config& config_;
   Owner& owner_;
   std::optional<Link> link_;
   bool knows_script_ = false;

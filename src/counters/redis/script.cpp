@@ -40,60 +40,66 @@ void put_limit(std::string& out, const Limit& limit, Duration default_lease) {
   const bool renewed = limit.algorithm == Algorithm::concurrent && limit.window == Limit::max_window;
   out += static_cast<char>(limit.algorithm);
   for (const auto number :
-       {limit.capacity(), (renewed ? default_lease : limit.window).count(), gcra.unit(), gcra.drain()})
+       {limit.capacity(), (renewed ? default_lease : limit.window).count(), gcra.unit(), gcra.drain()}) {
     put_double(out, number);
+  }
 }
 
 }  // namespace
 
 void ScriptCall::send(Link& link, bool by_digest, Duration default_lease) const {
-  const auto count = std::to_string(demands);
+  const auto count = std::to_string(operations);
   std::vector<std::string_view> words{by_digest ? "EVALSHA" : "EVAL",
                                       by_digest ? script_digest() : embedded::decide_lua, count};
   std::vector<Limit> limits;
   std::string packed_limits;
   std::string packed;
-  for (const auto& inquiry : inquiries) {
-    const auto group = current_demands(*inquiry);
-    for (auto& demand : group) {
-      const auto index = std::ranges::find(limits, demand.limit) - limits.begin();
-      if (index == std::ssize(limits)) put_limit(packed_limits, limits.emplace_back(demand.limit), default_lease);
-      const bool asks = demand.op <= Demand::Op::peek;
-      auto& lease = demand.decision.lease;
-      if (asks && demand.limit.algorithm == Algorithm::concurrent)
+  for (const auto& transaction : transactions) {
+    const auto group = current_operations(*transaction);
+    for (auto& operation : group) {
+      const auto index = std::ranges::find(limits, operation.limit) - limits.begin();
+      if (index == std::ssize(limits)) put_limit(packed_limits, limits.emplace_back(operation.limit), default_lease);
+      const bool asks = operation.op <= Operation::Op::peek;
+      auto& lease = operation.decision.lease;
+      if (asks && operation.limit.algorithm == Algorithm::concurrent) {
         lease.serial = (static_cast<std::uint64_t>(random_number()) >> 12) | 1;
-      words.emplace_back(demand.key);
-      packed += {static_cast<char>(asks && inquiry->blocked ? Demand::Op::peek : demand.op),
-                 static_cast<char>(&demand == &group.back()), static_cast<char>((index + 1) & 0xff),
+      }
+      words.emplace_back(operation.key);
+      packed += {static_cast<char>(asks && transaction->blocked ? Operation::Op::peek : operation.op),
+                 static_cast<char>(&operation == &group.back()), static_cast<char>((index + 1) & 0xff),
                  static_cast<char>((index + 1) >> 8)};
       for (const auto number :
-           {demand.amount, lease.since.time_since_epoch().count(), static_cast<std::int64_t>(lease.serial)})
+           {operation.amount, lease.since.time_since_epoch().count(), static_cast<std::int64_t>(lease.serial)}) {
         put_double(packed, number);
+      }
     }
   }
-  const auto& at = inquiries.front()->at;
+  const auto& at = transactions.front()->at;
   const auto time = at ? std::to_string(at->time_since_epoch().count()) : "";
   words.insert(words.end(), {time, packed_limits, packed});
   link.send(words);
 }
 
 void ScriptCall::read(std::string_view reply) const {
-  if (reply.size() != (demands * answer_bytes) + 8) throw LinkFailure("its reply is not the script's");
+  if (reply.size() != (operations * answer_bytes) + 8) throw Failure("its reply is not the script's");
   const Time now{Duration{double_at(reply, reply.size() - 8)}};
-  for (const auto& inquiry : inquiries) {
-    for (auto& demand : current_demands(*inquiry)) {
-      auto lease = demand.decision.lease;
-      auto& decision = demand.decision;
+  for (const auto& transaction : transactions) {
+    for (auto& operation : current_operations(*transaction)) {
+      auto lease = operation.decision.lease;
+      auto& decision = operation.decision;
       decision = {.verdict = static_cast<Verdict>(reply[0]),
                   .remaining = double_at(reply, 2),
                   .at = now,
                   .retry_after = Duration{double_at(reply, 10)},
                   .reset_after = Duration{double_at(reply, 18)}};
-      demand.charged = reply[1] == 1;
+      operation.charged = reply[1] == 1;
       // For a rate, the serial tells an undo how much was used.
-      if (demand.limit.algorithm != Algorithm::concurrent) lease.serial = demand.limit.capacity() - decision.remaining;
-      if (demand.charged || demand.op == Demand::Op::renew)
-        decision.lease = {Time{Duration{double_at(reply, 26)}}, lease.serial, demand.amount};
+      if (operation.limit.algorithm != Algorithm::concurrent) {
+        lease.serial = operation.limit.capacity() - decision.remaining;
+      }
+      if (operation.charged || operation.op == Operation::Op::renew) {
+        decision.lease = {Time{Duration{double_at(reply, 26)}}, lease.serial, operation.amount};
+      }
       reply.remove_prefix(answer_bytes);
     }
   }

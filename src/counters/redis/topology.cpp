@@ -5,29 +5,29 @@
 namespace semel::counters::redis {
 
 std::vector<SlotRange> Topology::discover() {
-  if (place_.kind == Place::Kind::single) return {{.server = place_.seeds.front()}};
-  const bool sentinels = place_.kind == Place::Kind::sentinel;
-  std::optional<LinkFailure> failure;
+  if (config_.kind == Config::Kind::single) return {{.server = config_.seeds.front()}};
+  const bool sentinels = config_.kind == Config::Kind::sentinel;
+  std::optional<Failure> failure;
   for (auto tries = informants_.size(); tries > 0; --tries) {
     try {
-      if (!link_ || link_->is_closed())
-        link_.emplace(informants_.front(), place_, sentinels ? place_.sentinel_login : place_.login);
+      if (!link_ || link_->is_closed()) {
+        link_.emplace(informants_.front(), config_, sentinels ? config_.sentinel_login : config_.login);
+      }
       return sentinels ? ask_sentinel() : ask_cluster();
-    } catch (const LinkFailure& cause) {
+    } catch (const Failure& cause) {
       // A server that is away must not hide what another says is wrong.
-      if (!failure || failure->kind() == LinkFailure::Kind::outage) failure = cause.at(informants_.front());
+      if (!failure || failure->kind() == outage) failure = failure_at(informants_.front(), cause);
       link_.reset();
       std::ranges::rotate(informants_, informants_.begin() + 1);
     }
   }
-  throw LinkFailure(*failure);
+  throw Failure(*failure);
 }
 
 std::vector<SlotRange> Topology::ask_sentinel() {
-  const auto reply = link_->call({"SENTINEL", "get-master-addr-by-name", place_.service});
+  const auto reply = link_->call({"SENTINEL", "get-master-addr-by-name", config_.service});
   const auto parts = items_of(*reply);
-  if (parts.size() != 2)
-    throw LinkFailure("this sentinel knows no primary of that name", LinkFailure::Kind::misconfiguration);
+  if (parts.size() != 2) throw Failure("this sentinel knows no primary of that name", misconfiguration);
   return {{.server = {std::string(text_of(*parts[0])),
                       static_cast<std::uint16_t>(to_integer(text_of(*parts[1])).value_or(0))}}};
 }
@@ -38,9 +38,10 @@ std::vector<SlotRange> Topology::ask_cluster() {
   if (reply->type == REDIS_REPLY_ERROR) {
     // Redis Enterprise can put a cluster behind one endpoint, which takes every slot and lacks this command.
     const auto error = text_of(*reply);
-    if (error.starts_with("ERR unknown ") || error.starts_with("ERR command is not allowed"))
+    if (error.starts_with("ERR unknown ") || error.starts_with("ERR command is not allowed")) {
       return {{.server = informants_.front()}};
-    throw LinkFailure::from_reply(error);
+    }
+    throw failure_from_reply(error);
   }
   std::vector<SlotRange> ranges;
   // The servers that it names can tell next time, so that the URL's may all be replaced.
@@ -58,8 +59,8 @@ std::vector<SlotRange> Topology::ask_cluster() {
                        static_cast<std::uint16_t>(parts[2]->element[1]->integer)}});
     know(ranges.back().server);
   }
-  if (ranges.empty()) throw LinkFailure("the cluster has no slots assigned");
-  std::ranges::for_each(place_.seeds, know);
+  if (ranges.empty()) throw Failure("the cluster has no slots assigned");
+  std::ranges::for_each(config_.seeds, know);
   informants_ = std::move(informants);
   return ranges;
 }

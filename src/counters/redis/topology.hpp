@@ -13,16 +13,16 @@ struct SlotRange {
 /// Finds out which server has which slots, from the sentinels or the cluster. One thread at a time may use it.
 class Topology {
  public:
-  explicit Topology(const Place& place) : place_(place), informants_(place.seeds) {}
+  explicit Topology(const Config& config) : config_(config), informants_(config.seeds) {}
 
-  /// Blocks, and throws a LinkFailure if no server can tell.
+  /// Blocks, and throws a Failure if no server can tell.
   std::vector<SlotRange> discover();
 
  private:
   std::vector<SlotRange> ask_sentinel();
   std::vector<SlotRange> ask_cluster();
 
-  const Place& place_;
+  const Config& config_;
   /// The first is the one that `link_` leads to.
   std::vector<HostPort> informants_;
   std::optional<Link> link_;

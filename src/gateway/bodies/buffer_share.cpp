@@ -24,8 +24,9 @@ bool BufferShare::grow_to(std::size_t size, std::size_t whole) {
     const auto callers = memory.held_by(caller_) + more;
     // Of 256 MB, a body of 100 KB leaves 5 MB, and one of 10 MB leaves 50 MB.
     const double to_leave = std::sqrt(static_cast<double>(whole) * static_cast<double>(most));
-    if (callers > most / 4 * 3 || static_cast<double>(most - total) < to_leave * (callers > most / 4 ? 1.5 : 1))
+    if (callers > most / 4 * 3 || static_cast<double>(most - total) < to_leave * (callers > most / 4 ? 1.5 : 1)) {
       return false;
+    }
   }
   hold_.set(wanted);
   return true;

@@ -114,8 +114,9 @@ io::Task<> identify(Request& request) {
 
 Refusal require_identity(const Request& request) {
   // Browsers send no credentials in a preflight. It is forwarded without the route's set_headers.
-  if (!request.route_settings().require_identity || request.identity.verified || request.is_preflight)
+  if (!request.route_settings().require_identity || request.identity.verified || request.is_preflight) {
     return std::nullopt;
+  }
   return request.identity.failure.value_or(
       Problem{401, "IDENTITY_REQUIRED", "This route needs credentials that the gateway can verify."});
 }

@@ -109,8 +109,9 @@ Result<std::vector<SigningKey>> parse_jwks(std::string_view text) {
   for (const auto& entry : listed->get_array()) {
     if (auto key = read_key(entry)) keys.push_back(std::move(*key));
   }
-  if (keys.empty())
+  if (keys.empty()) {
     return Error{"it has no RSA signing key of 2,048 bits or more, and no elliptic-curve or Ed25519 one"};
+  }
   return keys;
 }
 
@@ -119,8 +120,9 @@ Result<TokenHeader> read_header(std::string_view token) {
   const auto fields = json::parse(from_base64url(cut(token, '.')).value_or(""), error);
   if (!fields.is_object()) return Error{"its header is not a JSON object"};
   TokenHeader header{algorithm_of(fields), member_text(fields, "kid")};
-  if (std::ranges::count(algorithms, header.algorithm) == 0)
+  if (std::ranges::count(algorithms, header.algorithm) == 0) {
     return Error{"it is not signed with an HS, RS, PS, ES or EdDSA algorithm"};
+  }
   // `crit` lists extensions that a verifier must understand (RFC 7515, 4.1.11), and this one knows none.
   if (fields.get_object().contains("crit")) return Error{"its header has a critical extension that is not known"};
   return header;

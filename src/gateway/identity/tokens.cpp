@@ -46,8 +46,9 @@ std::optional<std::string> read_claim(const json::value& claims, std::string_vie
   if (!claims.is_object()) return "";
   if (const auto* claim = claims.get_object().if_contains(name)) {
     const auto* list = claim->if_array();
-    if (list != nullptr && list->size() == 1 && list->front().is_string())
+    if (list != nullptr && list->size() == 1 && list->front().is_string()) {
       return std::string(list->front().get_string());
+    }
     return member_text(claims, name);
   }
   for (auto dot = name.rfind('.'); dot != std::string_view::npos; dot = name.substr(0, dot).rfind('.')) {
@@ -82,18 +83,21 @@ TokenCheck judge_claims(std::string_view payload, const config::JwtSettings& set
     check.expires_at = Time{Duration{static_cast<std::int64_t>(std::min(expiry->to_number<double>(), 1e12) * 1e6)}};
   }
   if (const auto* start = claims.if_contains("nbf")) {
-    if (!start->is_number() || start->to_number<double>() > now + not_before_leeway_seconds)
+    if (!start->is_number() || start->to_number<double>() > now + not_before_leeway_seconds) {
       return invalid("it is not valid yet");
+    }
   }
-  if (!settings.issuers.empty() && std::ranges::count(settings.issuers, member_text(document, "iss")) == 0)
+  if (!settings.issuers.empty() && std::ranges::count(settings.issuers, member_text(document, "iss")) == 0) {
     return invalid("it is from another issuer");
+  }
   if (!is_for(claims, settings.audiences)) return invalid("its audience is not the one in [identity]");
 
   const auto principal = required_claim(document, settings.principal_claim, "principal_claim");
   if (!principal) return invalid(principal.error().message);
   check.principal = *principal;
-  if (settings.tenant_claim.empty() || (settings.tenant_optional && !read_claim(document, settings.tenant_claim)))
+  if (settings.tenant_claim.empty() || (settings.tenant_optional && !read_claim(document, settings.tenant_claim))) {
     return check;
+  }
   // Taken as no tenant, such tokens would share their limits and their stored replies across tenants.
   const auto tenant = required_claim(document, settings.tenant_claim, "tenant_claim");
   if (!tenant) return invalid(tenant.error().message);

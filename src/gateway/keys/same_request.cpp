@@ -143,8 +143,9 @@ std::string describe(const rules::Differences& differences, bool names_cookies) 
   if (differences.content) parts.emplace_back("the content");
   for (const std::string_view name : differences.headers) {
     auto part = name.find(' ') != std::string_view::npos ? std::string(name) : concat("the header ", name);
-    if (name.starts_with(cookie_mark))
+    if (name.starts_with(cookie_mark)) {
       part = concat("the header cookie", names_cookies ? concat(" (", name.substr(cookie_mark.size()), ")") : "");
+    }
     if (parts.size() < max_named && std::ranges::count(parts, part) == 0) parts.push_back(std::move(part));
   }
   std::string words;

@@ -10,13 +10,14 @@ void Traffic::Tally::count(const Request& request) {
   const std::string_view address(reinterpret_cast<const char*>(request.client.bytes.data()),
                                  request.client.bytes.size());
   const auto hash = std::hash<std::string_view>()(identity.verified ? identity.principal : address);
-  const auto note = [&](Places& places) {
-    auto& place = places[hash % places.size()];
-    if (place.hash != hash && place.strength-- > 0) return;
-    if (place.hash != hash)
-      place = {hash, 0, 0, identity.verified ? identity.principal.substr(0, max_caller_bytes) : request.client.text()};
-    ++place.count;
-    ++place.strength;
+  const auto note = [&](Slots& slots) {
+    auto& slot = slots[hash % slots.size()];
+    if (slot.hash != hash && slot.strength-- > 0) return;
+    if (slot.hash != hash) {
+      slot = {hash, 0, 0, identity.verified ? identity.principal.substr(0, max_caller_bytes) : request.client.text()};
+    }
+    ++slot.count;
+    ++slot.strength;
   };
   const bool limited = request.outcome == "RATE_LIMITED";
   const std::lock_guard lock(mutex_);
@@ -25,8 +26,9 @@ void Traffic::Tally::count(const Request& request) {
   if (limited) ++totals_.limited;
   if (request.outcome == "replayed") ++totals_.replayed;
   if (request.outcome == "forwarded" || request.outcome == "accepted" || request.outcome == "allowed" ||
-      request.outcome.starts_with("UPSTREAM_"))
+      request.outcome.starts_with("UPSTREAM_")) {
     ++totals_.admitted;
+  }
 }
 
 Traffic::Tally& Traffic::add_tally() {
@@ -49,9 +51,9 @@ Traffic::Counts Traffic::gather(bool refused, bool clear) {
   Counts counts;
   for (auto& tally : tallies_) {
     const std::lock_guard lock(tally.mutex_);
-    for (auto& place : refused ? tally.most_refused_ : tally.busiest_) {
-      if (place.count > 0) counts[place.caller] += place.count;
-      if (clear) place = {};
+    for (auto& slot : refused ? tally.most_refused_ : tally.busiest_) {
+      if (slot.count > 0) counts[slot.caller] += slot.count;
+      if (clear) slot = {};
     }
   }
   return counts;

@@ -30,19 +30,20 @@ class Traffic {
    private:
     friend class Traffic;
 
-    /// A caller keeps its place against fewer requests of others, so counts are never too high.
-    struct Place {
+    /// Callers share slots by their hash. Each request of the slot's owner adds to its strength, and each of another
+    /// caller takes from it. At zero that caller takes the slot over and counts afresh, so no count is too high.
+    struct Slot {
       std::size_t hash = 0;
       std::int64_t count = 0;
       std::int64_t strength = 0;
       std::string caller;
     };
-    using Places = std::array<Place, 512>;
+    using Slots = std::array<Slot, 512>;
 
     std::mutex mutex_;
     Totals totals_;
-    Places busiest_;
-    Places most_refused_;
+    Slots busiest_;
+    Slots most_refused_;
   };
 
   Tally& add_tally();

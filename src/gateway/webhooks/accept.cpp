@@ -9,16 +9,14 @@
 namespace semel::gateway {
 namespace {
 
-/// How long an event takes up space, as a rule.
-constexpr Duration delivered_retention = std::chrono::days{7};
-
 /// A provider may send one event to two of a route's URLs, and then means both.
 std::string place_in_route(const Request& request) {
   const auto& pattern = request.route_settings().pattern;
   std::string place;
   for (const auto& [kind, name] : pattern.segments) {
-    if (kind != rules::RoutePattern::Kind::literal)
+    if (kind != rules::RoutePattern::Kind::literal) {
       append_delimited(place, rules::route_parameter(pattern, request.segments, name).value_or(""));
+    }
   }
   return place;
 }
@@ -53,7 +51,7 @@ io::Task<> store_event(Request& request, const config::DestinationSettings& sett
   const auto& capacity = request.services.capacity();
   const auto source = capacity.hash_caller(settings.destination.name);
   event.writer = {source, source + capacity.hash_caller(place)};
-  event.retention = delivered_retention;
+  event.retention = rules::delivered_retention;
   event.variant = named.variant;
   describe_event(request, settings, named.id, place, event);
   co_await request.services.ledger.commit(event);

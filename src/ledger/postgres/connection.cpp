@@ -23,8 +23,8 @@ constexpr const char* flush_sql =
     "SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)";
 
 /// Also gives whether the server is read-only, and has it end a call just before this side would give that up.
-std::string preamble_sql(Duration patience) {
-  const auto limit = std::chrono::duration_cast<std::chrono::milliseconds>(patience * 9 / 10);
+std::string preamble_sql(Duration timeout) {
+  const auto limit = std::chrono::duration_cast<std::chrono::milliseconds>(timeout * 9 / 10);
   return concat(flush_sql, ", current_setting('transaction_read_only') = 'on', ",
                 "CASE current_setting('statement_timeout') WHEN '0' THEN set_config('statement_timeout', '",
                 limit.count(), "', true) END");
@@ -55,11 +55,11 @@ auto with_parameters(pg_conn* connection, const Command& command, auto send) {
 
 Connection::Connection(pg_conn* borrowed) : connection_(borrowed, [](pg_conn* /*not_ours*/) {}) {}
 
-Connection::Connection(std::string url, Duration patience, std::function<void(Connection&)> on_connect)
+Connection::Connection(std::string url, Duration timeout, std::function<void(Connection&)> on_connect)
     : connection_(nullptr, PQfinish),
       url_(std::move(url)),
-      patience_(patience),
-      preamble_(preamble_sql(patience)),
+      timeout_(timeout),
+      preamble_(preamble_sql(timeout)),
       on_connect_(std::move(on_connect)) {}
 
 void Connection::connect() {
@@ -135,10 +135,10 @@ void Connection::check(const Rows& rows, bool commits) {
 void Connection::await_socket() {
   const int unsent = PQflush(get());
   pollfd socket{PQsocket(get()), static_cast<short>(unsent == 1 ? POLLIN | POLLOUT : POLLIN), 0};
-  const auto patience = std::chrono::ceil<std::chrono::milliseconds>(patience_);
-  if (unsent >= 0 && poll(&socket, 1, static_cast<int>(patience.count())) == 0) {
+  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout_);
+  if (unsent >= 0 && poll(&socket, 1, static_cast<int>(timeout.count())) == 0) {
     canceller_.cancel_and_close(std::move(connection_));
-    throw Failure("the server was silent for " + format_duration(patience_));
+    throw Failure("the server was silent for " + format_duration(timeout_));
   }
   if (unsent < 0 || PQconsumeInput(get()) == 0) throw Failure(PQerrorMessage(get()));
 }
@@ -196,8 +196,11 @@ std::vector<Rows> Connection::exchange(std::span<const Command* const> commands)
       auto rows = receive();
       if (prepares[i]) {
         auto ran = receive();
-        PQresultStatus(rows.result()) == PGRES_COMMAND_OK ? (void)(rows = std::move(ran))
-                                                          : (void)prepared_.erase(commands[i]->sql);
+        if (PQresultStatus(rows.result()) == PGRES_COMMAND_OK) {
+          rows = std::move(ran);
+        } else {
+          prepared_.erase(commands[i]->sql);
+        }
       }
       results.push_back(std::move(rows));
     }
@@ -255,8 +258,9 @@ void Connection::begin() {
 
 void Connection::commit() {
   // COMMIT would roll back here, and report no error.
-  if (PQtransactionStatus(get()) != PQTRANS_INTRANS)
+  if (PQtransactionStatus(get()) != PQTRANS_INTRANS) {
     throw Failure("a statement of this transaction has failed, or has ended it");
+  }
   const std::array commands{Command(flush_sql), Command("COMMIT")};
   run(std::span(commands).last(on_connect_ ? 2 : 1));
   began_ = false;

@@ -30,7 +30,7 @@ class Connection {
   explicit Connection(pg_conn* borrowed);
   /// Made when it is first needed, and again after a failure; `on_connect` runs each time. Outside a transaction,
   /// each call is one at READ COMMITTED that is flushed to the disk, whatever the database's defaults are.
-  Connection(std::string url, Duration patience, std::function<void(Connection&)> on_connect);
+  Connection(std::string url, Duration timeout, std::function<void(Connection&)> on_connect);
 
   pg_conn* get() const { return connection_.get(); }
   void connect();
@@ -66,7 +66,7 @@ class Connection {
   OwnedConnection connection_;
   Canceller canceller_;
   std::string url_;
-  Duration patience_{};
+  Duration timeout_{};
   /// The first statement of each transaction that is one call.
   std::string preamble_;
   std::function<void(Connection&)> on_connect_;

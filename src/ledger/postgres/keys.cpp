@@ -123,7 +123,7 @@ class PostgresKeys final : public KeyStore {
           array_of(events, [](const Event* each) { return std::string_view(each->message.id); }),
           array_of(events, [](const Event* each) { return std::string_view(each->message.destination); }),
           array_of(events, [](const Event* each) { return Bytes{each->head}; }),
-          array_of(events, [](const Event* each) { return Bytes{each->message.payload}; }), event_id_retention,
+          array_of(events, [](const Event* each) { return Bytes{each->message.payload}; }), rules::event_id_retention,
           clock_watch_.earliest(steady), clock_watch_.latest(steady));
       for (auto* event : events) event->known_variant.reset();
       while (known.next()) events[known.integer(0) - 1]->known_variant = known.text(1);
@@ -268,8 +268,9 @@ class PostgresKeys final : public KeyStore {
   void commit_batch(std::span<Settlement* const> settlements, std::span<Claim* const> claims) {
     const Time steady = steady_clock().now();
     std::vector<Command> commands;
-    if (!claims.empty())
+    if (!claims.empty()) {
       commands.push_back(claim_command(claims, clock_watch_.earliest(steady), clock_watch_.latest(steady)));
+    }
     if (!settlements.empty()) commands.push_back(settle_command(settlements));
     auto results = connection_->run(commands);
     if (!claims.empty()) read_claims(results.front(), claims);

@@ -65,8 +65,9 @@ class PostgresOutbox final : public OutboxReader<PostgresOutbox> {
     std::vector<Command> commands;
     commands.reserve(changes.size() + 1);
     commands.emplace_back("SELECT set_config('lock_timeout', '100ms', true)");
-    for (const auto& [number, seen, wanted] : changes)
+    for (const auto& [number, seen, wanted] : changes) {
       commands.emplace_back(sql.c_str(), number, seen.not_before, seen.due_at, wanted.not_before, wanted.due_at);
+    }
     connection_.run(commands);
   }
 

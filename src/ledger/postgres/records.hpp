@@ -22,7 +22,7 @@ bool check_schema(Connection& connection, bool migrate);
 /// The same check, and then the migrations.
 void prepare_schema(Connection& connection, bool migrate);
 
-/// The functions through which the SQL applies rules/key_record.hpp.
-std::string key_rules_sql();
+/// The functions through which the SQL uses rules/key_record.hpp and rules/retention.hpp.
+std::string generated_sql();
 
 }  // namespace semel::ledger::postgres

@@ -36,10 +36,11 @@ std::string postgres_migration() {
   auto sql =
       concat(embedded::prelude_sql, "\nDO $steps$\nBEGIN\nIF greatest(semel.schema_version(), semel.version()) > ",
              ledger_version, " THEN\n  RAISE 'semel: the schema was written by a newer Semel';\nEND IF;\n");
-  for (int version = 0; const auto step : steps)
+  for (int version = 0; const auto step : steps) {
     append(sql, "IF semel.schema_version() < ", ++version, " THEN\n\n", step, "\nEND IF;\n");
+  }
   sql += "END\n$steps$;\n";
-  append(sql, "\n", postgres::key_rules_sql());
+  append(sql, "\n", postgres::generated_sql());
   for (const auto file : functions) append(sql, "\n", file);
   const auto define = [&](std::string_view name, std::int64_t version) {
     append(sql, "\nCREATE OR REPLACE FUNCTION semel.", name, "() RETURNS integer LANGUAGE sql AS 'SELECT ", version,

@@ -8,8 +8,8 @@
 namespace semel::ledger::postgres {
 namespace {
 
-constexpr Duration service_patience = std::chrono::seconds{5};
-constexpr Duration person_patience = std::chrono::seconds{30};
+constexpr Duration service_timeout = std::chrono::seconds{5};
+constexpr Duration person_timeout = std::chrono::seconds{30};
 
 class PostgresSession final : public Session {
  public:
@@ -38,7 +38,7 @@ class PostgresStore final : public Store {
   std::string name() const override { return describe(url_).empty() ? "on PostgreSQL" : describe(url_); }
 
   Result<> check() const override {
-    Connection connection(url_, person_patience, [&](Connection& made) { check_schema(made, migrate_); });
+    Connection connection(url_, person_timeout, [&](Connection& made) { check_schema(made, migrate_); });
     return named(guarded([&] { connection.connect(); }));
   }
 
@@ -50,7 +50,7 @@ class PostgresStore final : public Store {
 
   Result<std::unique_ptr<KeyStore>> open_keys(User user) const override {
     const auto connect_again = [url = url_] {
-      return std::make_unique<Connection>(url, service_patience, [](Connection& made) { check_schema(made, false); });
+      return std::make_unique<Connection>(url, service_timeout, [](Connection& made) { check_schema(made, false); });
     };
     const auto for_service = user == User::service ? BacklogReaper::Connect(connect_again) : nullptr;
     return named(guarded([&] { return make_key_store(open(user), for_service); }));
@@ -63,9 +63,9 @@ class PostgresStore final : public Store {
  private:
   std::unique_ptr<Connection> open(User user) const {
     auto connection =
-        std::make_unique<Connection>(url_, user == User::service ? service_patience : person_patience,
+        std::make_unique<Connection>(url_, user == User::service ? service_timeout : person_timeout,
                                      [migrate = migrate_](Connection& made) { prepare_schema(made, migrate); });
-    if (user == User::person) {
+    if (user == User::interactive) {
       connection->connect();
     } else if (const auto connected = connection->connect_unless_down(); !connected) {
       log::warn("the ledger " + name() + " is down, and will be used when it is back: " + connected.error().message);
@@ -96,7 +96,7 @@ Result<Ledger> postgres::attach(pg_conn* connection, const LedgerOptions& option
 }
 
 Result<Ledger> postgres::open(const std::string& url, const LedgerOptions& options) {
-  return ledger::postgres_store(url, options)->open_ledger(ledger::Store::User::person);
+  return ledger::postgres_store(url, options)->open_ledger(ledger::Store::User::interactive);
 }
 
 pg_conn* postgres::connection_of(Ledger& ledger) {

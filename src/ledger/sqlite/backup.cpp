@@ -61,16 +61,18 @@ class PartialFile {
 // SQLite's backup API starts again at each write by another connection. VACUUM INTO reads one snapshot.
 void back_up(const std::string& path, const std::string& target) {
   const Database database(path, Database::Missing::fail, {});
-  if (!Statement(database.connection(), "SELECT 1 FROM sqlite_master WHERE name = 'semel_version'").integer())
+  if (!Statement(database.connection(), "SELECT 1 FROM sqlite_master WHERE name = 'semel_version'").integer()) {
     throw Failure("it is not a ledger");
+  }
   if (std::filesystem::exists(target)) throw Failure(target + " exists already, and is left as it is; name a new file");
   std::error_code unresolved;
   const auto resolved = [&](const std::string& file) {
     return std::filesystem::weakly_canonical(std::filesystem::absolute(file), unresolved).string();
   };
   for (const auto* ending : {"-journal", "-wal", "-shm", "-reserve"}) {
-    if (resolved(target) == resolved(path) + ending)
+    if (resolved(target) == resolved(path) + ending) {
       throw Failure(target + " is a name that the ledger itself needs; choose another");
+    }
   }
   const PartialFile copy(std::filesystem::absolute(target));
   Statement(database.connection(), "VACUUM INTO ?1").execute(copy.path());

@@ -168,10 +168,10 @@ void Database::use_write_ahead_log() {
 bool Database::in_transaction() const { return sqlite3_get_autocommit(connection()) == 0; }
 
 // SQLite's own waiting sleeps for up to 100 ms at a time, and so loses every race with a busy writer.
-bool Database::try_begin(Duration patience) {
+bool Database::try_begin(Duration timeout) {
   const auto usual_timeout = static_cast<int>(Statement(connection(), "PRAGMA busy_timeout").integer().value_or(0));
   if (usual_timeout != 0) sqlite3_busy_timeout(connection(), 0);
-  const Time deadline = steady_clock().now() + patience;
+  const Time deadline = steady_clock().now() + timeout;
   const auto attempt = [&] { return guarded([&] { (*this)["BEGIN IMMEDIATE"].execute(); }); };
   auto begun = attempt();
   for (; !begun && begun.error().kind == Error::Kind::conflict && steady_clock().now() < deadline; begun = attempt()) {
@@ -183,7 +183,7 @@ bool Database::try_begin(Duration patience) {
 }
 
 void Database::begin() {
-  if (!try_begin(lock_patience_)) throw Failure("database is locked", Error::Kind::conflict);
+  if (!try_begin(lock_timeout_)) throw Failure("database is locked", Error::Kind::conflict);
 }
 
 void Database::rollback() const noexcept {
@@ -193,7 +193,11 @@ void Database::rollback() const noexcept {
 void Database::transact(const std::function<void()>& work) {
   const bool nested = in_transaction();
   try {
-    nested ? (void)(*this)["SAVEPOINT semel"].execute() : begin();
+    if (nested) {
+      (*this)["SAVEPOINT semel"].execute();
+    } else {
+      begin();
+    }
     work();
     (*this)[nested ? "RELEASE semel" : "COMMIT"].execute();
   } catch (const Failure& failure) {

@@ -72,7 +72,11 @@ class Statement {
   void bind_null(int index);
   template <class T>
   void bind(int index, const std::optional<T>& value) {
-    value ? bind(index, *value) : bind_null(index);
+    if (value) {
+      bind(index, *value);
+    } else {
+      bind_null(index);
+    }
   }
   std::int64_t changes() const;
 
@@ -122,14 +126,14 @@ class Database {
   void use_write_ahead_log();
 
   bool in_transaction() const;
-  /// False if another connection holds the write lock for all of `patience`.
-  bool try_begin(Duration patience);
+  /// False if another connection holds the write lock for all of `timeout`.
+  bool try_begin(Duration timeout);
   void begin();
   void rollback() const noexcept;
 
   /// How long `begin` waits for the write lock.
-  static constexpr Duration usual_lock_patience = std::chrono::seconds{2};
-  void set_lock_patience(Duration patience) { lock_patience_ = patience; }
+  static constexpr Duration usual_lock_timeout = std::chrono::seconds{2};
+  void set_lock_timeout(Duration timeout) { lock_timeout_ = timeout; }
   /// Keeps the write-ahead log smaller than usual, for a small volume.
   void limit_log(std::int64_t bytes);
 
@@ -155,7 +159,7 @@ class Database {
   Clocks clocks_;
   std::unordered_map<const char*, Statement> statements_;
   rules::ClockWatch clock_watch_;
-  Duration lock_patience_ = usual_lock_patience;
+  Duration lock_timeout_ = usual_lock_timeout;
   int checkpoint_pages_ = max_checkpoint_pages;
   int usual_checkpoint_pages_ = 0;
   int log_pages_tried_ = 0;

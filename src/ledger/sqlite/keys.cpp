@@ -13,7 +13,7 @@ using rules::Resolution;
 using Times = Database::Times;
 
 /// Replays wait this long behind claims that are locked out.
-constexpr Duration brief_lock_patience = std::chrono::milliseconds{25};
+constexpr Duration brief_lock_timeout = std::chrono::milliseconds{25};
 
 // ?1 is the time in every statement, and ?2 the time by which expiry is judged. The numbers are those of KeyState.
 constexpr std::string_view expired = "expires_at <= ?2";
@@ -53,7 +53,7 @@ Blob blob(const rules::KeyDigest& digest) { return {bytes_of(digest)}; }
 class SqliteKeys final : public KeyStore {
  public:
   explicit SqliteKeys(std::unique_ptr<Database> database) : database_(std::move(database)) {
-    database_->set_lock_patience(brief_lock_patience);
+    database_->set_lock_timeout(brief_lock_timeout);
   }
 
   void apply(std::span<Settlement* const> settlements, std::span<Claim* const> claims) override {
@@ -106,7 +106,7 @@ class SqliteKeys final : public KeyStore {
   Duration clock_step() const override { return database_->clock_watch().step(); }
 
   Result<> probe() override {
-    return transact_patiently([&] { (*database_)["UPDATE semel_version SET probes = probes + 1"].execute(); });
+    return transact_waiting_longer([&] { (*database_)["UPDATE semel_version SET probes = probes + 1"].execute(); });
   }
 
   Result<std::vector<KeyRecord>> list(const KeyFilter& filter) override {
@@ -142,7 +142,7 @@ class SqliteKeys final : public KeyStore {
 
   Result<bool> overrule(const KeyRecord& seen, const std::optional<StoredReply>& reply) override {
     bool unchanged = false;
-    const auto committed = transact_patiently([&] {
+    const auto committed = transact_waiting_longer([&] {
       const auto times = database_->times();
       // Reopening it under attempt 0 shuts out a late reply.
       auto reopen =
@@ -166,10 +166,10 @@ class SqliteKeys final : public KeyStore {
  private:
   Statement prepare(std::string_view sql) const { return {database_->connection(), sql}; }
 
-  Result<> transact_patiently(const std::function<void()>& work) {
-    database_->set_lock_patience(Database::usual_lock_patience);
+  Result<> transact_waiting_longer(const std::function<void()>& work) {
+    database_->set_lock_timeout(Database::usual_lock_timeout);
     auto committed = guarded([&] { database_->transact(work); });
-    database_->set_lock_patience(brief_lock_patience);
+    database_->set_lock_timeout(brief_lock_timeout);
     return committed;
   }
 

@@ -47,7 +47,7 @@ class SqliteOnce final : public OnceRecords {
       const auto times = db_.times();
       return db_[R"sql(INSERT INTO semel_inbox VALUES (?2, ?3, ?4)
                        ON CONFLICT DO UPDATE SET expires_at = ?4 WHERE expires_at <= ?1)sql"]
-                 .execute(times.early, event_id, source, times.late + event_id_retention) == 1;
+                 .execute(times.early, event_id, source, times.late + rules::event_id_retention) == 1;
     });
   }
 

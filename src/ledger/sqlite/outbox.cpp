@@ -66,8 +66,9 @@ class SqliteOutbox final : public OutboxReader<SqliteOutbox> {
   void change_timings(std::span<const TimingChange> changes) {
     Statement change(db_.connection(), in_dialect(change_timing_sql, "semel_", '?'));
     db_.transact([&] {
-      for (const auto& [number, seen, wanted] : changes)
+      for (const auto& [number, seen, wanted] : changes) {
         change.execute(number, seen.not_before, seen.due_at, wanted.not_before, wanted.due_at);
+      }
     });
   }
 
@@ -96,7 +97,10 @@ class SqliteOutbox final : public OutboxReader<SqliteOutbox> {
   }
 
   void record(const Report& report, Time at) {
-    if (report.kind == Report::Kind::delivered) return (void)end(report.number, report.status, at);
+    if (report.kind == Report::Kind::delivered) {
+      end(report.number, report.status, at);
+      return;
+    }
     const auto kind = static_cast<std::int64_t>(report.kind);
     const auto changed = db_[R"sql(
       UPDATE semel_outbox_queue SET due_at = iif(?4 = 2, NULL, ?1), dead = ?4 = 2, holder = iif(?4 = 4, holder, NULL),

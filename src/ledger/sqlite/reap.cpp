@@ -19,8 +19,9 @@ class Reaper {
     // Looking first also keeps an idle reaper from waiting for the write lock.
     Statement look(db_.connection(), concat("SELECT ", bytes, from));
     Reaped found;
-    for (auto rows = look.query(now, limit_.records); found.bytes < limit_.bytes && rows.next(); ++found.records)
+    for (auto rows = look.query(now, limit_.records); found.bytes < limit_.bytes && rows.next(); ++found.records) {
       found.bytes += rows.integer(0);
+    }
     if (found.records == 0) return;
     Statement remove(db_.connection(), concat("DELETE FROM ", table, " WHERE rowid IN (SELECT rowid", from, ")"));
     total.records += db_.atomically([&] { return remove.execute(now, found.records); });
@@ -32,7 +33,7 @@ class Reaper {
     reap("semel_once", "is_json IS NOT NULL AND expires_at <= ?1", "length(receipt)");
     reap("semel_inbox", "expires_at <= ?1");
     total.records += reap_holds(db_, limit_.records);
-    reap("semel_outbox_ends", concat("ended_at <= ?1 - ", Duration{std::chrono::days{7}}.count()), payload_bytes);
+    reap("semel_outbox_ends", concat("ended_at <= ?1 - ", rules::delivered_retention.count()), payload_bytes);
   }
 
   Reaped total;
@@ -46,8 +47,9 @@ void reap_variants(Database& database, std::int64_t most) {
   const auto last = database[R"sql(SELECT max(expires_at) FROM (SELECT expires_at FROM semel_webhook_variants
                                    WHERE expires_at <= ?1 ORDER BY expires_at LIMIT ?2))sql"]
                         .integer(database.times().early, most);
-  if (last)
+  if (last) {
     database.transact([&] { database["DELETE FROM semel_webhook_variants WHERE expires_at <= ?1"].execute(*last); });
+  }
 }
 
 }  // namespace

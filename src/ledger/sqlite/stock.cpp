@@ -10,7 +10,6 @@ namespace {
 using Action = StockOrder::Action;
 
 /// After it would have expired.
-constexpr Duration hold_retention = std::chrono::days{30};
 
 /// Stops counting up to `most` of the item's expired holds, and says how many.
 std::int64_t reclaim(Database& db, std::string_view sku, Time now, std::int64_t most) {
@@ -88,8 +87,9 @@ class SqliteStock final : public StockRecords {
       FROM semel_stock s WHERE sku > ?2 ORDER BY sku LIMIT ?3)sql"]
                     .query(db_.now(), after, limit);
     std::vector<StockItem> items;
-    while (rows.next())
+    while (rows.next()) {
       items.push_back({std::string(rows.bytes(0)), rows.integer(1), rows.integer(2), rows.integer(3) != 0});
+    }
     return items;
   }
 
@@ -195,7 +195,7 @@ std::int64_t reclaim_holds(Database& database, std::int64_t most) {
 
 std::int64_t reap_holds(Database& database, std::int64_t most) {
   auto& oldest = database["SELECT id FROM semel_holds WHERE expires_at <= ?1 LIMIT 1"];
-  const Time long_ago = database.times().early - hold_retention;
+  const Time long_ago = database.times().early - rules::hold_retention;
   const auto next = [&]() -> std::optional<std::string> {
     auto rows = oldest.query(long_ago);
     return rows.next() ? std::optional(std::string(rows.bytes(0))) : std::nullopt;

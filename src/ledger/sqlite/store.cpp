@@ -94,7 +94,7 @@ Result<Ledger> sqlite::attach(sqlite3* connection, const LedgerOptions& options)
 }
 
 Result<Ledger> sqlite::open(const std::string& path, const LedgerOptions& options) {
-  return ledger::sqlite_store(path, options)->open_ledger(ledger::Store::User::person);
+  return ledger::sqlite_store(path, options)->open_ledger(ledger::Store::User::interactive);
 }
 
 sqlite3* sqlite::connection_of(Ledger& ledger) {

@@ -48,8 +48,9 @@ Volume tend_volume(const std::string& path) {
   const auto free_before = free_beside(path);
   const auto wanted = std::min(max_reserve_bytes, (ledger_bytes + free_before) / 12);
   if (free_before < nearly_nothing) unlink(reserve.c_str());
-  if (free_before > 2 * max_reserve_bytes || free_before > ledger_bytes + max_reserve_bytes)
+  if (free_before > 2 * max_reserve_bytes || free_before > ledger_bytes + max_reserve_bytes) {
     make_reserve(reserve, wanted);
+  }
 
   const auto free = free_beside(path);
   const auto reserved = size_of_file(reserve);

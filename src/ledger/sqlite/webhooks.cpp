@@ -19,7 +19,7 @@ void accept_event(Database& database, Event& event) {
   const auto [now, early, late] = database.times();
   const Blob digest{bytes_of(event.attempt.digest)};
   const auto& message = event.message;
-  const Time expires_at = late + event_id_retention;
+  const Time expires_at = late + rules::event_id_retention;
   event.known_variant.reset();
   auto& remember = database[R"sql(INSERT INTO semel_webhook_ids VALUES (?2, ?3)
                                   ON CONFLICT (digest) DO UPDATE SET expires_at = ?3 WHERE expires_at <= ?1)sql"];
@@ -30,8 +30,9 @@ void accept_event(Database& database, Event& event) {
         .execute(now, message.id, message.destination);
     return;
   }
-  if (!event.variant.empty())
+  if (!event.variant.empty()) {
     database["INSERT INTO semel_webhook_variants VALUES (?1, ?2, ?3)"].execute(expires_at, digest, Blob{event.variant});
+  }
   // A dead letter can outlive the memory of its id.
   for (auto id = message.id; !add_message(database, message, id, event.head);) id += "+";
 }

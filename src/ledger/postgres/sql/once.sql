@@ -152,7 +152,7 @@ END $$;
 CREATE OR REPLACE FUNCTION semel.inbox_accept(source text, event_id text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-  kept_until timestamptz := semel.clock_for_birth() + '720h';
+  kept_until timestamptz := semel.clock_for_birth() + semel.event_id_retention();
 BEGIN
   IF semel.check_name('the source', source) AND semel.check_name('the event id', event_id) AND semel.reads_committed() THEN
     INSERT INTO semel.inbox VALUES (event_id, source, kept_until) ON CONFLICT DO NOTHING;

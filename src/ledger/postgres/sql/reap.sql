@@ -19,8 +19,8 @@ CREATE OR REPLACE FUNCTION semel.reap_records(
   most bigint, most_bytes bigint, t timestamptz, OUT records bigint, OUT bytes bigint)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '100ms' AS $$
 DECLARE
-  long_ago timestamptz := t - interval '720h';
-  week_ago timestamptz := t - interval '168h';
+  long_ago timestamptz := t - semel.hold_retention();
+  week_ago timestamptz := t - semel.delivered_retention();
   reaped bigint;
   item record;
   old_holds text[];

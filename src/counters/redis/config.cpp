@@ -1,4 +1,4 @@
-#include "counters/redis/place.hpp"
+#include "counters/redis/config.hpp"
 
 #include <boost/crc.hpp>
 
@@ -7,23 +7,25 @@
 namespace semel::counters::redis {
 namespace {
 
-Result<> read_path(std::string_view rest, Place& place) {
+Result<> read_path(std::string_view rest, Config& config) {
   auto path = cut(rest, '?');
-  if (place.kind == Place::Kind::sentinel) {
-    place.service = percent_decoded(cut(path, '/'));
-    if (place.service.empty())
+  if (config.kind == Config::Kind::sentinel) {
+    config.service = percent_decoded(cut(path, '/'));
+    if (config.service.empty()) {
       return Error{"a Sentinel URL ends in the primary's name, as in redis-sentinel://a,b,c/mymaster"};
+    }
   }
-  if (!path.empty() && (to_integer(path).value_or(-1) < 0 || (place.kind == Place::Kind::cluster && path != "0"))) {
+  if (!path.empty() && (to_integer(path).value_or(-1) < 0 || (config.kind == Config::Kind::cluster && path != "0"))) {
     return Error{"the URL's path must be a database's number, and a cluster has only 0"};
   }
-  if (path != "0") place.login.database = path;
+  if (path != "0") config.login.database = path;
   while (!rest.empty()) {
     auto value = cut(rest, '&');
     const auto name = cut(value, '=');
-    if (name != "sentinel_user" && name != "sentinel_password")
+    if (name != "sentinel_user" && name != "sentinel_password") {
       return Error{"the URL's query may have only sentinel_user and sentinel_password"};
-    (name == "sentinel_user" ? place.sentinel_login.user : place.sentinel_login.password) = percent_decoded(value);
+    }
+    (name == "sentinel_user" ? config.sentinel_login.user : config.sentinel_login.password) = percent_decoded(value);
   }
   return {};
 }
@@ -31,8 +33,8 @@ Result<> read_path(std::string_view rest, Place& place) {
 }  // namespace
 
 // A list of hosts is not a URL that a parser of URLs takes.
-Result<Place> Place::parse(std::string_view url, const RedisOptions& options) {
-  Place place{.options = options};
+Result<Config> Config::parse(std::string_view url, const RedisOptions& options) {
+  Config config{.options = options};
   auto rest = trim(url);
   const auto scheme = lowered(cut(rest, ':'));
   std::string_view kind = scheme;
@@ -41,13 +43,13 @@ Result<Place> Place::parse(std::string_view url, const RedisOptions& options) {
       !rest.starts_with("//")) {
     return Error{"the URL must start with redis://, redis-sentinel:// or redis-cluster://, and with rediss for TLS"};
   }
-  if (!kind.empty()) place.kind = kind == "cluster" ? Kind::cluster : Kind::sentinel;
+  if (!kind.empty()) config.kind = kind == "cluster" ? Kind::cluster : Kind::sentinel;
   rest.remove_prefix(2);
 
   if (const auto at = rest.substr(0, rest.find("?sentinel_")).rfind('@'); at != std::string_view::npos) {
     auto secret = rest.substr(0, at);
-    if (secret.find(':') != std::string_view::npos) place.login.user = percent_decoded(cut(secret, ':'));
-    place.login.password = percent_decoded(secret);
+    if (secret.find(':') != std::string_view::npos) config.login.user = percent_decoded(cut(secret, ':'));
+    config.login.password = percent_decoded(secret);
     rest.remove_prefix(at + 1);
   }
   auto hosts = rest.substr(0, rest.find_first_of("/?"));
@@ -55,16 +57,18 @@ Result<Place> Place::parse(std::string_view url, const RedisOptions& options) {
   do {
     const auto host = cut(hosts, ',');
     const bool has_port = host.find(':', host.rfind(']') + 1) != std::string_view::npos;
-    const auto seed =
-        HostPort::parse(has_port ? std::string(host) : concat(host, place.kind == Kind::sentinel ? ":26379" : ":6379"));
-    if (!seed || host.empty() || host.starts_with(':'))
+    const auto seed = HostPort::parse(has_port ? std::string(host)
+                                               : concat(host, config.kind == Kind::sentinel ? ":26379" : ":6379"));
+    if (!seed || host.empty() || host.starts_with(':')) {
       return Error{"the URL needs a host, and its port must be a number"};
-    place.seeds.push_back(*seed);
-    if (!Address::parse(seed->host)) place.names.push_back(seed->host);
+    }
+    config.seeds.push_back(*seed);
+    if (!Address::parse(seed->host)) config.names.push_back(seed->host);
   } while (!hosts.empty());
-  if (place.kind == Kind::single && place.seeds.size() > 1)
+  if (config.kind == Kind::single && config.seeds.size() > 1) {
     return Error{"several hosts need redis-sentinel:// or redis-cluster://"};
-  if (const auto read = read_path(rest, place); !read) return read.error();
+  }
+  if (const auto read = read_path(rest, config); !read) return read.error();
 
   if (options.prefix.find_first_of("{}") != std::string::npos) return Error{"the prefix must not hold braces"};
   if (options.timeout < std::chrono::milliseconds{1} || options.lease < std::chrono::milliseconds{1} ||
@@ -75,9 +79,9 @@ Result<Place> Place::parse(std::string_view url, const RedisOptions& options) {
   if (protocol == "rediss") {
     auto tls = TlsContext::for_client(options.ca_file);
     if (!tls) return tls.error();
-    place.tls = std::move(*tls);
+    config.tls = std::move(*tls);
   }
-  return place;
+  return config;
 }
 
 std::size_t slot_of(std::string_view key) {

@@ -18,11 +18,11 @@ struct Login {
 };
 
 /// What a URL and the options say.
-struct Place {
+struct Config {
   enum class Kind : std::uint8_t { single, sentinel, cluster };
 
   /// The error never repeats the text, which can hold a password.
-  static Result<Place> parse(std::string_view url, const RedisOptions& options);
+  static Result<Config> parse(std::string_view url, const RedisOptions& options);
 
   Kind kind = Kind::single;
   std::vector<HostPort> seeds;

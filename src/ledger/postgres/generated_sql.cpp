@@ -35,7 +35,12 @@ std::string lookup_function(std::string_view signature, std::string_view type, s
                 "\nLANGUAGE sql IMMUTABLE AS $$ SELECT ('", table, "'::", type, "[])", subscripts, " $$;\n\n");
 }
 
-}  // namespace
+/// In hours, since a day of an interval is as long as the session's time zone says.
+std::string retention_function(std::string_view name, Duration retention) {
+  return concat("CREATE OR REPLACE FUNCTION semel.", name,
+                "() RETURNS interval\nLANGUAGE sql IMMUTABLE AS $$ SELECT interval '",
+                std::chrono::duration_cast<std::chrono::hours>(retention).count(), "h' $$;\n\n");
+}
 
 std::string key_rules_sql() {
   const auto resolution_at = [](int index) { return static_cast<Resolution>(first_resolution + index); };
@@ -58,6 +63,14 @@ std::string key_rules_sql() {
          lookup_function("can_settle(state smallint, resolution integer)", "boolean", can_settle,
                          "[state + 1]" + by_resolution) +
          lookup_function("closes_fence(resolution integer)", "boolean", closes_fence, by_resolution);
+}
+
+}  // namespace
+
+std::string generated_sql() {
+  return key_rules_sql() + retention_function("event_id_retention", rules::event_id_retention) +
+         retention_function("delivered_retention", rules::delivered_retention) +
+         retention_function("hold_retention", rules::hold_retention);
 }
 
 }  // namespace semel::ledger::postgres
