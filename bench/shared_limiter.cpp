@@ -25,7 +25,10 @@ int main(int count, char** arguments) try {
   const auto started = std::chrono::steady_clock::now();
   next = [&](const semel::Decision& decision) {
     if (!decision) all_admitted = false;
-    if (!decision || std::chrono::steady_clock::now() > started + 2s) return finished.count_down();
+    if (!decision || std::chrono::steady_clock::now() > started + 2s) {
+      finished.count_down();
+      return;
+    }
     limiter.acquire("user-" + std::to_string(++made * 7'919 % keys), 1,
                     [&next](const semel::Decision& answer) { next(answer); });
   };

@@ -37,16 +37,16 @@ T or_throw(Result<T> result) {
 template <class Work>
 auto guarded(const Work& work) {
   using Value = decltype(work());
-  using Outcome = Result<std::conditional_t<std::is_void_v<Value>, std::monostate, Value>>;
+  using Guarded = Result<std::conditional_t<std::is_void_v<Value>, std::monostate, Value>>;
   try {
     if constexpr (std::is_void_v<Value>) {
       work();
-      return Outcome();
+      return Guarded();
     } else {
-      return Outcome(work());
+      return Guarded(work());
     }
   } catch (const Failure& failure) {
-    return Outcome(failure.error());
+    return Guarded(failure.error());
   }
 }
 

@@ -180,7 +180,8 @@ void Reservation::settle(const LlmUsage& usage) {
 void Reservation::observe(int status, const std::function<std::string_view(std::string_view)>& header) {
   if (status == 429) {
     const auto& first = budget_.buckets.front();
-    return first.balance->lower_to("", -refill_in(first.kept, pause_asked_for(header)));
+    first.balance->lower_to("", -refill_in(first.kept, pause_asked_for(header)));
+    return;
   }
   for (const auto& share : shares_) {
     if (!share.bucket->corrections) continue;
@@ -207,7 +208,8 @@ void Reservation::correct(const Share& share, std::int64_t provider_has) {
   // A call that was overtaken on its way shows a shortfall too, but the next one does not. Until it is sure, only what
   // the provider can have by now counts.
   if (!with_others && ++bucket.shortfalls_in_a_row < 3) {
-    return bucket.balance->lower_to("", provider_has + (rounded ? 500 : 1) + refill_in(bucket.stated, now - began_at_));
+    bucket.balance->lower_to("", provider_has + (rounded ? 500 : 1) + refill_in(bucket.stated, now - began_at_));
+    return;
   }
   bucket.shortfalls_in_a_row = 0;
   bucket.shared_until = now + bucket.stated.window;

@@ -49,12 +49,15 @@ void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::
                     std::optional<Time> at, std::function<void(const Decision&)> done) {
   const auto counter = table->locate(key);
   const Time asked_at = steady_clock().now();
-  if (const auto known = at ? std::nullopt : shared->recall(counter.tag, cost, asked_at)) return done(*known);
+  if (const auto known = at ? std::nullopt : shared->recall(counter.tag, cost, asked_at)) {
+    done(*known);
+    return;
+  }
   auto asked = shared->operation(Op::take, key, std::min(cost, Limit::max_quota + 1));
   if (const auto backlog = backlog_of(counter, asked)) {
     asked.op = Op::peek;
     asked.amount = cost_to_judge(asked.limit, *backlog);
-    return shared->ask(
+    shared->ask(
         std::move(asked), at, [backlog, asked_at, done = std::move(done)](const counters::Transaction& transaction) {
           const auto& operation = transaction.operations.front();
           auto decision = transaction.failed ? Decision{.without_store = true, .at = transaction.at.value_or(asked_at)}
@@ -62,6 +65,7 @@ void acquire_shared(counters::SharedLimit* shared, counters::Table* table, std::
           yield_to_waiters(decision, operation.amount, operation.limit, *backlog);
           done(decision);
         });
+    return;
   }
   const auto answer = [&limit = *shared, &local = *table, counter, asked_at,
                        done = std::move(done)](const counters::Transaction& transaction) {
@@ -103,8 +107,9 @@ std::optional<Time> Limiter::own_time() const { return forward_clock_ ? std::opt
 
 Decision Limiter::acquire(std::string_view key, std::int64_t cost) {
   counters::require_valid_cost(cost);
-  if (shared_) [[unlikely]]
+  if (shared_) [[unlikely]] {
     return await_answer<Decision>([&](auto done) { acquire(key, cost, std::move(done)); });
+  }
   return forward_clock_ ? table_->acquire(table_->locate(key), cost, clock_->now()) : table_->acquire_now(key, cost);
 }
 
@@ -167,7 +172,10 @@ std::int64_t Limiter::peek(std::string_view key, std::optional<Time> at) const {
 }
 
 void Limiter::release(std::string_view key, Lease lease) {
-  if (!shared_ || lease.shared_slots == 0) return table_->release(table_->locate(key), lease);
+  if (!shared_ || lease.shared_slots == 0) {
+    table_->release(table_->locate(key), lease);
+    return;
+  }
   auto operation = shared_->operation(Op::undo, key, lease.shared_slots);
   operation.decision.lease = lease;
   shared_->ask(std::move(operation), own_time());

@@ -16,7 +16,7 @@ struct Server::Thread {
   Gateway gateway;
 };
 
-Server::Server(const Platform& platform, std::shared_ptr<const Plan> plan, ledger::KeyLedger& ledger)
+Server::Server(const Platform& platform, const std::shared_ptr<const Plan>& plan, ledger::KeyLedger& ledger)
     : platform_(platform),
       listens_(plan->settings.has_gateway()),
       address_(plan->settings.listen),
@@ -58,7 +58,7 @@ bool Server::drained() const {
   return std::ranges::all_of(threads_, [](const auto& thread) { return thread->loop.has_ended(); });
 }
 
-void Server::use(std::shared_ptr<const Plan> plan) {
+void Server::use(const std::shared_ptr<const Plan>& plan) {
   apply_bounds(plan->settings);
   for (const auto& thread : threads_) thread->loop.post([&gateway = thread->gateway, plan] { gateway.use(plan); });
 }

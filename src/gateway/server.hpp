@@ -11,7 +11,7 @@ namespace semel::gateway {
 class Server {
  public:
   /// The platform and the ledger have to outlive it.
-  Server(const Platform& platform, std::shared_ptr<const Plan> plan, ledger::KeyLedger& ledger);
+  Server(const Platform& platform, const std::shared_ptr<const Plan>& plan, ledger::KeyLedger& ledger);
   /// Cuts short whatever is still running, and waits for the threads.
   ~Server();
   Server(const Server&) = delete;
@@ -20,7 +20,7 @@ class Server {
   /// Listens, if the settings have a gateway, and starts the threads.
   Result<> start();
   /// For the requests that begin from now on.
-  void use(std::shared_ptr<const Plan> plan);
+  void use(const std::shared_ptr<const Plan>& plan);
 
   Common& common() { return common_; }
   const HostPort& address() const { return address_; }

@@ -112,7 +112,10 @@ bool Upkeep::admit(Event& event) {
 }
 
 void Upkeep::note(Claim& claim, Time started) {
-  if (claim.failure) return report(*claim.failure);
+  if (claim.failure) {
+    report(*claim.failure);
+    return;
+  }
   if (claim.found) {
     // While the ledger takes no writes, leases lapse. A request that is still ours has no unknown outcome for that.
     if (claim.found->state == rules::KeyState::unknown && leases_->holds(claim.attempt.digest)) {
@@ -129,7 +132,10 @@ void Upkeep::note(Claim& claim, Time started) {
 }
 
 void Upkeep::note(const Settlement& settlement, Time started) {
-  if (settlement.failure) return report(*settlement.failure);
+  if (settlement.failure) {
+    report(*settlement.failure);
+    return;
+  }
   if (!rules::ends_attempt(settlement.result)) return;
   if (leases_->drop(settlement.attempt)) space_.add_running(settlement.writer, -1);
   count(settlement,
@@ -146,7 +152,10 @@ void Upkeep::note(const Settlement& settlement, Time started) {
 }
 
 void Upkeep::note(const Event& event) {
-  if (event.failure) return report(*event.failure);
+  if (event.failure) {
+    report(*event.failure);
+    return;
+  }
   if (!event.known_variant) count(event, stored_size(event), clock_.now());
 }
 
@@ -217,7 +226,10 @@ void Upkeep::measure(Time now) {
   measured_at_ = now;
   written_since_measure_ = 0;
   const auto use = store_.measure();
-  if (!use) return log_failure(use.error());
+  if (!use) {
+    log_failure(use.error());
+    return;
+  }
   const std::int64_t setting = status_.max_size;
   auto size = setting > 0 ? setting : LedgerStatus::default_size;
   if (use->room) size = std::min(setting > 0 ? setting : INT64_MAX, use->used + *use->room);
@@ -234,7 +246,10 @@ void Upkeep::watch_clock() {
   if (!ended && std::chrono::abs(step - known) <= rules::ClockWatch::tolerance) return;
   status_.clock_step = step;
   leases_->make_all_due(clock_.now());
-  if (ended) return log::info("ledger: its clock is trusted again");
+  if (ended) {
+    log::info("ledger: its clock is trusted again");
+    return;
+  }
   log::warn(concat("ledger: its clock is ",
                    format_duration(std::chrono::round<std::chrono::seconds>(std::chrono::abs(step))),
                    step > Duration::zero() ? " ahead of" : " behind",

@@ -39,8 +39,9 @@ class Tape {
 
  private:
   char* room_for(std::size_t more) {
-    if (more > static_cast<std::size_t>(end_ - at_)) [[unlikely]]
+    if (more > static_cast<std::size_t>(end_ - at_)) [[unlikely]] {
       grow(more);
+    }
     return at_;
   }
 

@@ -156,17 +156,17 @@ class KeyedRequest {
     ended,
   };
 
-  Action on(event::Claimed);
+  Action on(event::Claimed claimed);
   Action on(event::Found found);
-  Action on(event::Refused);
-  Action on(event::Sent);
-  Action on(event::NotSent);
+  Action on(event::Refused refused);
+  Action on(event::Sent sent);
+  Action on(event::NotSent not_sent);
   Action on(event::HeadArrived head);
   Action on(event::BodyArrived body);
   Action on(event::ReplyLost lost);
   Action on(event::Woke woke);
   Action on(event::Settled settled);
-  Action on(event::Answered);
+  Action on(event::Answered answered);
 
   Action await_first_request();
   Action conclude_transaction(bool is_whole);

@@ -261,3 +261,20 @@ test("an encoded slash stays in its segment where the upstream is said to read i
   assert.equal((await gateway.send(target)).status, 201);
   assert.equal(api.calls[0].url, target);
 });
+
+test("long replies stay whole and apart, also for clients that pause or leave", async (t) => {
+  const bodies = Array.from({ length: 4 }, (_, n) => crypto.randomBytes(3_000_000 + n));
+  const api = await startApi(t, (request, response) => response.end(bodies[request.url.slice(1) % bodies.length]));
+  const gateway = await startGateway(t, "threads = 1", { upstream: api.url });
+  const agent = new http.Agent({ keepAlive: true, maxSockets: 6 });
+  t.defer(() => agent.destroy());
+  await times(24, async (n) => {
+    const pieces = [];
+    for await (const piece of await open(`${gateway.url}/${n}`, { agent })) {
+      if (pieces.push(piece) % 8 !== 0) continue;
+      if (n % 3 === 0) return;
+      if (n % 3 === 1) await sleep(2);
+    }
+    assert.ok(Buffer.concat(pieces).equals(bodies[n % bodies.length]));
+  });
+});

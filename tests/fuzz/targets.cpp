@@ -102,7 +102,7 @@ void signatures(std::string_view input) {
   const Time now{std::chrono::seconds{1'800'000'000}};
   (void)rules::verify_webhook(scheme, headers, input, now);
   if (const auto event = rules::read_webhook_event(scheme, headers, input, scheme.keys.front())) {
-    require(event->kind != rules::WebhookEvent::Kind::event || http::is_field_value(event->id));
+    require(event->kind != rules::WebhookEvent::Kind::event || http::is_header_value(event->id));
   }
 
   http::Headers signature;

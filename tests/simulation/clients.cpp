@@ -171,7 +171,7 @@ io::Task<std::size_t> Clients::try_once(const Intent& intent, io::Signal& signal
   co_return index;
 }
 
-http::RequestHead Clients::make_head(const Intent& intent, std::size_t try_index, std::string_view body) const {
+http::RequestHead Clients::make_head(const Intent& intent, std::size_t try_index, std::string_view body) {
   http::RequestHead head{"POST", "/guarded", "shop.test"};
   head.headers.add("Content-Type", "application/json");
   if (intent.kind == OperationKind::webhook || intent.kind == OperationKind::forged_webhook) {

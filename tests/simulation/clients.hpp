@@ -38,7 +38,7 @@ class Clients {
   io::Detached send_duplicate(Intent intent);
   /// Gives the try's index.
   io::Task<std::size_t> try_once(const Intent& intent, io::Signal& signal);
-  http::RequestHead make_head(const Intent& intent, std::size_t try_index, std::string_view body) const;
+  static http::RequestHead make_head(const Intent& intent, std::size_t try_index, std::string_view body);
   Random& random() { return world_.scheduler.random; }
 
   World& world_;

@@ -142,6 +142,7 @@ int main(int count, char** arguments) {
   using namespace semel::simulation;
   Options options;
   std::vector<std::string> plant_names;
+  plant_names.reserve(all_plants.size());
   for (const auto& info : all_plants) plant_names.emplace_back(info.name);
   CLI::App app("Runs Semel on simulated time and a simulated network, with faults, and audits what happened.");
   app.add_option("--seed", options.seed, "The first seed");

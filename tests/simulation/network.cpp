@@ -191,7 +191,7 @@ void Network::deliver(const std::shared_ptr<End>& from) {
   if (segment.kind == Segment::Kind::opening) {
     answer_opening(from);
   } else if (to) {
-    receive(to, std::move(segment));
+    receive(to, segment);
   }
 }
 
@@ -210,7 +210,7 @@ void Network::answer_opening(const std::shared_ptr<End>& from) {
   found->second->add(end);
 }
 
-void Network::receive(const std::shared_ptr<End>& end, Segment segment) {
+void Network::receive(const std::shared_ptr<End>& end, const Segment& segment) {
   using Kind = Segment::Kind;
   if (end->is_closed || end->was_reset) {
     if (segment.kind == Kind::data) transmit(end, {Kind::reset});
@@ -226,14 +226,13 @@ void Network::receive(const std::shared_ptr<End>& end, Segment segment) {
   end->tell_watcher();
 }
 
-void Network::close(std::shared_ptr<End> end, bool resets) {
+void Network::close(const std::shared_ptr<End>& end, bool resets) {
   end->notify = nullptr;
   if (std::exchange(end->is_closed, true)) return;
   end->host->ends.erase(end->number);
   if (!end->peer) return;
   if (end->peer->is_closed) {
-    end->peer->peer.reset();
-    end->peer.reset();
+    std::exchange(end->peer, nullptr)->peer.reset();
   } else if (resets || !end->inbox.empty()) {
     // What has not left yet is dropped.
     if (scheduler_.random.one_in(2)) end->on_the_way.clear();

@@ -57,8 +57,8 @@ class Network {
   void transmit(const std::shared_ptr<End>& from, Segment segment);
   void deliver(const std::shared_ptr<End>& from);
   void answer_opening(const std::shared_ptr<End>& from);
-  void receive(const std::shared_ptr<End>& end, Segment segment);
-  void close(std::shared_ptr<End> end, bool resets);
+  void receive(const std::shared_ptr<End>& end, const Segment& segment);
+  void close(const std::shared_ptr<End>& end, bool resets);
 
   Scheduler& scheduler_;
   Options options_;

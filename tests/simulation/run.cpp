@@ -57,6 +57,7 @@ void play(World& world, const Scenario& scenario, Plant plant, History& history)
   const auto database = open_database(world);
   Application application(world, scenario, history);
   std::vector<std::unique_ptr<Server>> servers;
+  servers.reserve(scenario.servers);
   for (std::size_t i = 0; i < scenario.servers; ++i) {
     servers.push_back(std::make_unique<Server>(world, server_address(i), database.get(), settings, plant));
   }

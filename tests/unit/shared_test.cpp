@@ -17,6 +17,14 @@ Limit pick_limit(Algorithm algorithm) {
   return {algorithm, pick(0, 300), Duration{pick(1'000, 40'000)}, algorithm == Algorithm::gcra ? pick(0, 40) : 0};
 }
 
+void change_limit(std::array<Limiter, 2>& twins, Limit& limit, const std::string& key) {
+  // The store drops lapsed leases, and learns of a change, only when the key is used.
+  if (limit.algorithm == Algorithm::concurrent) RC_ASSERT(twins[0].remaining(key) == twins[1].remaining(key));
+  limit = pick_limit(limit.algorithm);
+  for (auto& limiter : twins) limiter.set_limit(limit, {.on_store_failure = OnStoreFailure::deny});
+  RC_ASSERT(twins[0].remaining(key) == twins[1].remaining(key));
+}
+
 void hold_to_memory(Algorithm algorithm) {
   RC_ASSERT(static_cast<bool>(on_store().store));
   auto limit = pick_limit(algorithm);
@@ -32,12 +40,7 @@ void hold_to_memory(Algorithm algorithm) {
     const auto cost = pick(0, 9) == 0 ? pick(0, limit.capacity() + 1) : 1;
     const auto kind = pick(0, 30);
     if (pick(0, 50) == 0) {
-      // The store drops the leases that have lapsed only when the key is used.
-      if (algorithm == Algorithm::concurrent) RC_ASSERT(own[0].remaining(key) == own[1].remaining(key));
-      limit = pick_limit(algorithm);
-      for (auto& limiter : own) limiter.set_limit(limit, {.on_store_failure = OnStoreFailure::deny});
-      // The store learns of a change when the key is next used, so that has to be now.
-      RC_ASSERT(own[0].remaining(key) == own[1].remaining(key));
+      change_limit(own, limit, key);
     } else if (kind == 0 && algorithm != Algorithm::concurrent) {
       const auto amount = pick(algorithm == Algorithm::gcra ? -20 : 0, 20);
       for (auto& limiter : own) step % 2 == 0 ? limiter.adjust(key, amount) : limiter.lower_to(key, amount);

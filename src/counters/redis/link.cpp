@@ -119,7 +119,8 @@ void Link::connect(const HostPort& server) {
     }
     setsockopt(attempt.descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     if (::connect(attempt.descriptor, each->ai_addr, each->ai_addrlen) == 0) {
-      return std::swap(socket_.descriptor, attempt.descriptor);
+      std::swap(socket_.descriptor, attempt.descriptor);
+      return;
     }
     cause = errno == EINPROGRESS ? "timed out" : system_error_text();
   }

@@ -132,7 +132,8 @@ class RedisStore final : Node::Owner, public CounterStore {
     }
     const std::lock_guard lock(transaction.hand_over);
     if (std::exchange(transaction.state, Transaction::State::answered) == Transaction::State::abandoned) {
-      return give_back(transaction);
+      give_back(transaction);
+      return;
     }
     if (transaction.done) transaction.done(transaction);
   }

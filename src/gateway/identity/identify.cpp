@@ -70,7 +70,10 @@ void from_unverified_credential(Request& request) {
   const auto& sources = request.settings().identity;
   const auto use = [&](std::string_view source, std::string_view credential) {
     if (credential.empty()) return;
-    if (!request.identity.principal.empty()) return append_delimited(request.identity.other_credentials, credential);
+    if (!request.identity.principal.empty()) {
+      append_delimited(request.identity.other_credentials, credential);
+      return;
+    }
     request.identity.principal = concat(source, ":", to_hex(bytes_of(sha256({"principal:", credential}))));
   };
   const auto key = only_value(request, sources.api_key);

@@ -18,33 +18,48 @@ void append_address(std::string& key, const Address& address) {
 }
 
 void append_value(std::string& key, std::string_view value, int count) {
-  if (count == 1) return append_delimited(key, value);
-  key += count == 0 ? absent : repeated;
+  if (count == 1) {
+    append_delimited(key, value);
+  } else {
+    key += count == 0 ? absent : repeated;
+  }
 }
 
 void append_parameter(std::string& key, const Request& request, std::string_view name) {
   if (const auto value = rules::route_parameter(request.route_settings().pattern, request.segments, name)) {
-    return append_delimited(key, *value);
+    append_delimited(key, *value);
+  } else {
+    const auto found = request.head.find_parameter(name);
+    append_value(key, form_decoded(found.value), found.count);
   }
-  const auto found = request.head.find_parameter(name);
-  append_value(key, form_decoded(found.value), found.count);
+}
+
+void append_caller(std::string& key, const Request& request) {
+  if (request.identity.verified) {
+    append_delimited(key, request.identity.tenant);
+    append_delimited(key, request.identity.principal);
+  } else {
+    append_address(key, request.client);
+  }
+}
+
+void append_header(std::string& key, const Request& request, std::string_view name) {
+  if (iequals(name, "Host")) {
+    append_delimited(key, lowered(request.head.host));
+  } else {
+    const auto found = request.head.headers.find(name);
+    append_value(key, found.value, found.count);
+  }
 }
 
 void append_part(std::string& key, const Request& request, const config::KeyPart& part) {
-  const auto& identity = request.identity;
   switch (part.kind) {
-    case PartKind::caller:
-      if (!identity.verified) return append_address(key, request.client);
-      append_delimited(key, identity.tenant);
-      return append_delimited(key, identity.principal);
-    case PartKind::route: return append_delimited(key, request.route->shape);
-    case PartKind::ip: return append_address(key, request.client);
-    case PartKind::tenant: return append_delimited(key, identity.tenant);
-    case PartKind::param: return append_parameter(key, request, part.name);
-    case PartKind::header:
-      if (iequals(part.name, "Host")) return append_delimited(key, lowered(request.head.host));
-      const auto found = request.head.headers.find(part.name);
-      return append_value(key, found.value, found.count);
+    case PartKind::caller: append_caller(key, request); break;
+    case PartKind::route: append_delimited(key, request.route->shape); break;
+    case PartKind::ip: append_address(key, request.client); break;
+    case PartKind::tenant: append_delimited(key, request.identity.tenant); break;
+    case PartKind::param: append_parameter(key, request, part.name); break;
+    case PartKind::header: append_header(key, request, part.name); break;
   }
 }
 

@@ -29,7 +29,7 @@ class Alarm final : EpollTarget {
     const auto seconds = std::chrono::floor<std::chrono::seconds>(deadline - now);
     const std::chrono::nanoseconds rest = deadline - now - seconds;
     const itimerspec setting{.it_value = {seconds.count(), rest.count()}};
-    timerfd_settime(timer_.get(), 0, &setting, nullptr);
+    assert_that(timerfd_settime(timer_.get(), 0, &setting, nullptr) == 0, "a deadline is a valid time");
   }
 
  private:

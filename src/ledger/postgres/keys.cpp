@@ -303,7 +303,10 @@ class PostgresKeys final : public KeyStore {
     const auto brought = guarded([&] {
       connection_->query("SELECT semel.bring_forward($1, $2)", clock_watch_.set_back_by(), lease_after_clock_step);
     });
-    if (brought) return clock_watch_.mended();
+    if (brought) {
+      clock_watch_.mended();
+      return;
+    }
     if (brought.error().kind != Error::Kind::conflict) throw Failure(brought.error().message);
   }
 

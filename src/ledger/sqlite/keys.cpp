@@ -176,7 +176,10 @@ class SqliteKeys final : public KeyStore {
   void claim(Claim& claim, const Times& times) {
     const auto& scope = claim.scope;
     claim.found.reset();
-    if (!claim.may_take()) return find(claim, times);
+    if (!claim.may_take()) {
+      find(claim, times);
+      return;
+    }
     const auto taken = claim_.execute(times.now, times.early, blob(claim.attempt.digest), Blob{claim.fingerprint},
                                       Blob{claim.known_as}, claim.repeatable, claim.attempt.id, claim.lease,
                                       claim.retention, rules::unknown_retention, times.late, scope.tenant,
