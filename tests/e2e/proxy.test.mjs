@@ -265,7 +265,7 @@ test("an encoded slash stays in its segment where the upstream is said to read i
 test("long replies stay whole and apart, also for clients that pause or leave", async (t) => {
   const bodies = Array.from({ length: 4 }, (_, n) => crypto.randomBytes(3_000_000 + n));
   const api = await startApi(t, (request, response) => response.end(bodies[request.url.slice(1) % bodies.length]));
-  const gateway = await startGateway(t, "threads = 1", { upstream: api.url });
+  const gateway = await startGateway(t, "", { upstream: api.url });
   const agent = new http.Agent({ keepAlive: true, maxSockets: 6 });
   t.defer(() => agent.destroy());
   await times(24, async (n) => {
