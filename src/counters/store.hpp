@@ -47,7 +47,8 @@ struct Transaction {
   std::function<void(Transaction&)> done;
   /// Some operations may have been charged even so.
   bool failed = false;
-  /// Whoever changes it second gives back what an abandoned transaction was charged.
+  /// If it is both abandoned and answered, its charges have to be given back. The store does that if the asker had
+  /// abandoned it first, and otherwise the asker does.
   State state = State::asked;
   /// Guards `state`, and is held while `done` runs, so that one who has abandoned it is never called.
   std::mutex hand_over;

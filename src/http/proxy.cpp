@@ -8,10 +8,10 @@ namespace {
 constexpr Duration half_closed_timeout = std::chrono::milliseconds{500};
 
 void copy_available(Stream& from, Stream& to) {
-  to.flush();
+  to.flush_now();
   if (!to.is_writable()) return;
   for (auto piece = from.read_body(); !piece.empty(); piece = from.read_body()) to.write_body(piece);
-  to.flush();
+  to.flush_now();
 }
 
 bool has_finished(const Stream& from, const Stream& to) {
@@ -61,7 +61,7 @@ Proxy::Timeout Proxy::next_timeout(Time since) const {
   const bool is_responding = client_.status() != 0;
   const bool client_owes_body =
       !client_.is_complete() && !is_responding && upstream.is_writable() && !upstream.output_failed();
-  if (client_owes_body || !client_.is_writable()) {
+  if (client_owes_body || client_.is_blocked()) {
     return {std::max(since, client_.active_at()) + client_.peer().timeout, Outcome::client_timed_out};
   }
   // After a spell of back-pressure the upstream has had no chance to speak, so the client's progress counts too.

@@ -18,7 +18,7 @@ struct Fault {
     head_too_large,
     unsupported,
     timed_out,
-    /// There was no room for it.
+    /// There was no room for it, or no more time.
     overloaded,
     /// The peer stopped before the message's end.
     truncated,
@@ -26,6 +26,13 @@ struct Fault {
   Kind kind;
   std::string_view detail;
 };
+
+/// For a client's message whose deadline has expired. If that is because the loop is aborting, the client is not to
+/// blame.
+inline Fault late_fault(const io::Signal& signal, std::string_view detail) {
+  if (signal.loop().phase() != io::Loop::Phase::aborting) return {Fault::Kind::timed_out, detail};
+  return {Fault::Kind::overloaded, "The gateway is stopping, and cannot wait for the rest of the request. Try again."};
+}
 
 /// One request and its response, seen from either end: one message comes in and the other goes out. This is all that
 /// code outside this folder knows of a connection. No call waits; a Signal is notified whenever anything changes.
@@ -59,9 +66,14 @@ class Stream {
   virtual void end_body(std::string_view last_piece) = 0;
   /// The same for a piece that the caller needs no more, which saves copying a large one.
   virtual void end_body_taking(std::string last_piece) = 0;
+  /// Sends what has been written, at the latest at the end of the loop's turn.
   virtual void flush() = 0;
+  /// For a caller that is going to wait until nothing is unsent.
+  virtual void flush_now() = 0;
   virtual std::size_t unsent() const = 0;
   bool is_writable() const { return unsent() < high_water; }
+  /// Whether output is waiting for the peer to take it.
+  virtual bool is_blocked() const = 0;
   /// Nothing more will reach the peer.
   virtual bool output_failed() const = 0;
   /// Breaks the message off, in a way that the peer cannot take for its end.

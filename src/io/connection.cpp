@@ -124,7 +124,9 @@ void Connection::need_more() {
 void Connection::resume_reading() {
   if (reading_paused_ && wants_input()) {
     reading_paused_ = false;
-    progress_at_ = loop_.now();
+    // The peer has not been silent, since nobody was listening.
+    active_at_ = loop_.now();
+    progress_at_ = active_at_;
     dispatcher_.schedule(*this);
   }
   // The buffer is given back in that turn, since the coroutine may still be looking at it now.

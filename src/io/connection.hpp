@@ -44,7 +44,7 @@ class Connection final : Watcher, public ReadyHook, public FlushHook {
   /// Asks the kernel whether nothing has come, not even the peer's close, which the loop may not have heard yet.
   bool is_quiet() { return socket_->is_quiet(); }
 
-  /// When bytes last came in or went out.
+  /// When bytes last came in or went out, or reading was resumed.
   Time active_at() const { return active_at_; }
   /// For a connection that has been idle and is used again: its silence is timed from `at`.
   void restart_clock(Time at) { active_at_ = at; }

@@ -97,8 +97,7 @@ class TlsSocket final : public Socket {
   void expect_end() override { plain_->expect_end(); }
 
   void end_output() override {
-    // With this flag OpenSSL sends its close_notify and does not wait for the peer's.
-    SSL_set_shutdown(session_.get(), SSL_RECEIVED_SHUTDOWN);
+    // The first call sends the close_notify and does not wait for the peer's. Reading goes on.
     SSL_shutdown(session_.get());
     ERR_clear_error();
     ends_output_ = true;

@@ -118,7 +118,13 @@ class OutboxReader : public OutboxRecords {
 
   static std::string in_dialect(std::string_view sql, std::string_view table_start, char parameter_mark) {
     std::string out;
-    for (const char c : sql) c == '@' ? out += table_start : out += c == '$' ? parameter_mark : c;
+    for (const char c : sql) {
+      if (c == '@') {
+        out += table_start;
+      } else {
+        out += c == '$' ? parameter_mark : c;
+      }
+    }
     return out;
   }
 

@@ -2,6 +2,9 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import https from "node:https";
 import path from "node:path";
+import { text } from "node:stream/consumers";
+import tls from "node:tls";
+import { promisify } from "node:util";
 
 import { created, listen, makeCertificate, startApi } from "./support/api.mjs";
 import { gate, makeFolder, test, times, until } from "./support/basics.mjs";
@@ -29,6 +32,17 @@ test("clients can use TLS", async (t) => {
   );
   assert.equal(api.calls[0].headers["x-forwarded-proto"], "https");
   assert.doesNotMatch(await exchange(gateway.port, "GET / HTTP/1.1\r\nHost: a\r\n\r\n"), /HTTP/);
+});
+
+test("a TLS client that sends all its body before it reads still gets the refusal", async (t) => {
+  const { certificate, key, pem } = makeCertificate(makeFolder(t), "shop.example");
+  const { gateway } = await startPair(t, `tls = { certificate = "${certificate}", key = "${key}" }`);
+  const socket = tls.connect({ host: "127.0.0.1", port: gateway.port, ca: pem.cert, servername: "shop.example" });
+  t.defer(() => socket.destroy());
+  const body = Buffer.alloc(12 << 20);
+  socket.pause().write(`POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\nContent-Length: ${body.length}\r\n\r\n`);
+  await promisify(socket.write).call(socket, body);
+  assert.match(await text(socket), /^HTTP\/1.1 413/);
 });
 
 test("an upstream's certificate has to be trusted and to carry its name", async (t) => {
@@ -95,6 +109,15 @@ test("a request that outlasts the drain leaves its key unknown", async (t) => {
   await until(() => api.calls.length === 1);
   await Promise.all([gateway.stop(), cut]);
   assert.equal((await gateway.json("keys", "show", "k")).state, "unknown");
+});
+
+test("a request that is still arriving when the drain is cut short is told to try again", async (t) => {
+  const { gateway } = await startPair(t, 'drain_timeout = "100ms"');
+  const head = "POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n";
+  const wire = await connect(gateway.port, head);
+  await wire.sees(/100 Continue/);
+  await gateway.stop();
+  assert.match(await wire.closed, /HTTP\/1.1 503 .*Retry-After: 1.*OVERLOADED/s);
 });
 
 test("a keyed request that is claimed only after the drain is never sent", async (t) => {

@@ -278,3 +278,35 @@ test("long replies stay whole and apart, also for clients that pause or leave", 
     assert.ok(Buffer.concat(pieces).equals(bodies[n % bodies.length]));
   });
 });
+
+test("a client that stops reading a long reply is the one that times out", async (t) => {
+  const settings = 'client_timeout = "300ms"\naccess_log = "stdout"';
+  const { gateway } = await startPair(t, settings, (request, response) => response.end(Buffer.alloc(32 << 20)));
+  const stalled = await open(`${gateway.url}/`);
+  t.defer(() => stalled.on("error", () => {}).destroy());
+  await until(() => gateway.run.stdout.includes("outcome"));
+  assert.match(gateway.run.stdout, /"outcome":"REQUEST_TIMEOUT"/);
+});
+
+test("an upload does not time out while its upstream is not reading", async (t) => {
+  const slow = http.createServer(async (request, response) => {
+    await sleep(2500);
+    request.resume().on("end", () => response.end("taken"));
+  });
+  const gateway = await startGateway(t, 'client_timeout = "2s"', { upstream: (await listen(t, slow)).url });
+  const reply = await gateway.send("/", { method: "PUT", body: Buffer.alloc(32 << 20) });
+  assert.equal(reply.text, "taken");
+});
+
+test("a WebSocket ends at once when its last bytes come together with the close", async (t) => {
+  const upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
+  let heard = "";
+  const api = await startRawApi(t, (socket, text) => {
+    if (text.startsWith("GET")) socket.write(`HTTP/1.1 101 Switching Protocols\r\n${upgrade}`);
+    else heard += text;
+  });
+  const gateway = await startGateway(t, 'upstream_timeout = "10min"', { upstream: api.url });
+  const wire = await connect(gateway.port);
+  wire.socket.end(`GET / HTTP/1.1\r\nHost: a\r\n${upgrade}last words`);
+  await until(() => heard === "last words" && wire.socket.destroyed);
+});

@@ -81,14 +81,14 @@ class Auditor {
     }
   }
 
-  /// Once a client has had a reply that `is_final`, each retry gets that one, unless the ledger is away.
+  /// Once a client has had a reply that `is_final`, each retry gets that one, unless it is told to try again.
   void check_replays(const Tries& tries, bool (*is_final)(int)) {
     for (const auto* first : tries) {
       if (!is_applications_reply(*first) || !is_final(first->status)) continue;
       if (first->execution >= history_.executions.size()) continue;
       if (history_.executions[first->execution].body_bytes > history_.promises.max_reply_bytes) continue;
       for (const auto* retry : tries) {
-        if (retry->sent_at < first->answered_at || !is_answered(*retry) || retry->code == "LEDGER_UNAVAILABLE") {
+        if (retry->sent_at < first->answered_at || !is_answered(*retry) || retry->status == 503) {
           continue;
         }
         if (retry->code == "IDEMPOTENT_REPLY_NOT_KEPT" && had_full_ledger_) continue;

@@ -52,7 +52,7 @@ io::Task<Refusal> HeldBody::read(http::ServerStream& stream, std::size_t max_byt
     deadline = std::min(latest, std::min(latest, deadline) + earned);
     if (signal.expired(deadline)) {
       stream.close_after();
-      refusal = body_timed_out();
+      refusal = body_timed_out(stream);
       break;
     }
     peer.held_body_bytes = bytes.capacity();

@@ -30,7 +30,7 @@ Refusal refusal_after(ProxyOutcome outcome, Request& request, const http::Call& 
     case ProxyOutcome::client_timed_out:
       if (stream.status() != 0) stream.reset();
       stream.close_after();
-      return body_timed_out();
+      return body_timed_out(stream);
     case ProxyOutcome::upstream_failed: return upstream_problem(request, call, proxy.upstream_error());
   }
   return std::nullopt;

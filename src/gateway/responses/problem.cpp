@@ -43,8 +43,8 @@ Problem body_unreadable(const http::ServerStream& stream) {
                       "The request's body had stalled while the gateway was short of room. Try again."});
 }
 
-Problem body_timed_out() {
-  return problem_for({http::Fault::Kind::timed_out, "The request's body did not arrive in time."});
+Problem body_timed_out(const http::ServerStream& stream) {
+  return problem_for(http::late_fault(stream.signal(), "The request's body did not arrive in time."));
 }
 
 Problem client_left() { return {0, "abandoned"}; }

@@ -34,7 +34,7 @@ std::string problem_json(const Problem& problem);
 Problem problem_for(const http::Fault& fault);
 /// For a request whose body has a fault, or whose client has been evicted.
 Problem body_unreadable(const http::ServerStream& stream);
-Problem body_timed_out();
+Problem body_timed_out(const http::ServerStream& stream);
 /// Nothing is sent for this one.
 Problem client_left();
 /// For a claim or a webhook that the ledger did not take. `consequence` says what the client may do.

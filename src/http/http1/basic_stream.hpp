@@ -54,6 +54,8 @@ class BasicStream : public Interface {
   }
 
   void flush() final { connection_.flush(); }
+  void flush_now() final { connection_.flush_now(); }
+  bool is_blocked() const final { return connection_.is_blocked(); }
   std::size_t unsent() const final { return connection_.unsent(); }
   bool output_failed() const final { return connection_.output_failed(); }
   void reset() final { connection_.reset(); }

@@ -18,7 +18,6 @@ constexpr Duration evicted_send_time = 10ms;
 constexpr std::size_t max_unsent_when_idle = 8'192;
 
 constexpr Fault too_many_connections{Fault::Kind::overloaded, "There are too many open connections. Try again."};
-constexpr Fault head_timed_out{Fault::Kind::timed_out, "The request's headers did not arrive in time."};
 
 /// Waits until the output has left. A client that takes none of it for its time-out is cut off.
 io::Task<> send_rest(Downstream& downstream) {
@@ -87,7 +86,8 @@ io::Task<Next> serve_request(Downstream& downstream, Handler& handler, bool admi
     co_await handler.handle(stream);
   } else if (!connection.output_failed()) {
     stream.close_after();
-    handler.refuse(stream, has_room ? stream.fault().value_or(head_timed_out) : too_many_connections);
+    const auto late = late_fault(downstream.signal, "The request's headers did not arrive in time.");
+    handler.refuse(stream, has_room ? stream.fault().value_or(late) : too_many_connections);
   }
 
   if (stream.keeps_alive()) {

@@ -12,8 +12,10 @@ namespace semel::io {
 class Resolver::Lookup final : EpollTarget {
  public:
   Lookup(const Epoll& epoll, const std::string& host, Reactor::Resolved done) : epoll_(epoll), done_(std::move(done)) {
-    ares_options options{.sock_state_cb = on_socket_state, .sock_state_cb_data = this};
-    const int status = ares_init_options(&channel_, &options, ARES_OPT_SOCK_STATE_CB);
+    // By default a lost query is sent again only after 5 s, when its caller has given up. The wait doubles each time.
+    ares_options options{.timeout = 1'000, .tries = 3, .sock_state_cb = on_socket_state, .sock_state_cb_data = this};
+    const int status =
+        ares_init_options(&channel_, &options, ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
     if (status != ARES_SUCCESS) {
       result_ = Error{ares_strerror(status)};
       return;
