@@ -28,7 +28,7 @@ end
 
 -- A sliding log is one string. Its header has the last time, the skew, the total, the index of the first entry that
 -- counts and the number of entries. Each entry is an admission's time and the total before it. A short log is read and
--- written whole, and a long one in config, so that a decision never costs more than a few commands.
+-- written whole, and a long one in place, so that a decision never costs more than a few commands.
 local SLIDING, HEADER, ENTRY, SHORT, WRAP = 0, 40, 16, 48, 2 ^ 50
 local SHORT_END = tostring(HEADER + SHORT * ENTRY - 1)
 
@@ -56,7 +56,7 @@ local function take_from_short_log(limit, key, cost)
   return pack('<BBdddd', 0, 1, limit.capacity - used, 0, oldest + window - clock, clock)
 end
 
--- Most batches have no other operations, and then end here in half the time. A key that comes twice is left to the rest,
+-- Most batches have no other operations, and end here, before the rest is set up. A key that comes twice is left to that,
 -- which reads and writes it once for all its operations.
 local keys, operations, replies, taken = KEYS, ARGV[3], {}, {}
 local first = 1
